@@ -1,0 +1,1 @@
+//! Events, their log, and what is computed from a log.

@@ -1,0 +1,1 @@
+//! Turns a verdict into a permit: tenants, resolver, dialer, limits and metrics.

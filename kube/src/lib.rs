@@ -1,0 +1,1 @@
+//! Pod injection and its admission review.

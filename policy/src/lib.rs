@@ -1,0 +1,1 @@
+//! The manifest and the evaluator, with no I/O and no clock.

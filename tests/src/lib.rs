@@ -1,0 +1,1 @@
+//! Black-box tests of the outgate binary, with their own origin and resolver.
