@@ -1,5 +1,7 @@
 //! The commands that read or write a manifest, with no network use.
 
+pub(crate) mod load;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]

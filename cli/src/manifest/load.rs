@@ -1,0 +1,65 @@
+//! Reads a manifest, and the files that it names, from disk. No file is read past the size that a policy accepts.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use outgate_policy::{Findings, MAX_FILE_BYTES, Policy};
+
+/// Where a command's policy comes from.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct Source {
+    /// The manifest [default: outgate.yaml]
+    #[arg(short, long, env = "OUTGATE_MANIFEST", value_name = "FILE")]
+    manifest: Option<PathBuf>,
+    /// Allow this host, in place of a manifest (repeatable)
+    #[arg(long, env = "OUTGATE_ALLOW", value_name = "HOST[:PORT]", value_delimiter = ',', conflicts_with = "manifest")]
+    allow: Vec<String>,
+}
+
+pub(crate) const DEFAULT_MANIFEST: &str = "outgate.yaml";
+
+impl Source {
+    pub(crate) fn load(&self) -> anyhow::Result<Policy> {
+        match self.path() {
+            Some(path) => Ok(load_file(path)?.0),
+            None => Policy::from_allow(&self.allow).map_err(|findings| invalid("--allow", findings)),
+        }
+    }
+
+    /// The manifest's path, unless `--allow` stands in for one.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.allow.is_empty().then(|| self.manifest.as_deref().unwrap_or(Path::new(DEFAULT_MANIFEST)))
+    }
+}
+
+/// The policy, and every file that was read for it.
+pub(crate) fn load_file(path: &Path) -> anyhow::Result<(Policy, Vec<PathBuf>)> {
+    let mut files = vec![path.to_owned()];
+    let policy = Policy::load(path, &read_manifest(path)?, &mut |named| {
+        files.push(named.to_owned());
+        read_bounded(named)
+    });
+    Ok((policy.map_err(|findings| invalid(path.display(), findings))?, files))
+}
+
+pub(super) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
+    match read_bounded(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_MANIFEST) => {
+            Err(anyhow!("there is no {DEFAULT_MANIFEST} here; write one with `outgate init`, or name another manifest"))
+        }
+        outcome => outcome.with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Reads one byte past the bound, so that the policy can tell a file that is too large.
+pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn invalid(name: impl std::fmt::Display, findings: Findings) -> anyhow::Error {
+    anyhow!("{name} is not valid\n\n{findings}")
+}

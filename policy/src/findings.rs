@@ -1,0 +1,111 @@
+//! What is wrong with a manifest, each finding tied to its line. A password pasted into a URL is never shown.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use serde::Serialize;
+
+use crate::bounds::SNIPPET_MARGIN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub file: String,
+    /// Counted from 1, as is `column`.
+    pub line: usize,
+    pub column: usize,
+    pub message: String,
+    /// How to mend it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
+    #[serde(skip)]
+    pub(crate) excerpt: Excerpt,
+}
+
+/// Part of one line, and the bytes in it to underline.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Excerpt {
+    text: String,
+    mark: Range<usize>,
+    is_clipped: bool,
+}
+
+impl Excerpt {
+    /// `column` and `width` count characters, from 0.
+    pub(crate) fn new(line: &str, column: usize, width: usize) -> Excerpt {
+        let skipped = column.saturating_sub(SNIPPET_MARGIN);
+        let (column, width) = (column - skipped, width.clamp(1, SNIPPET_MARGIN));
+        let text: String = masked(line).chars().skip(skipped).take(column + width + SNIPPET_MARGIN).collect();
+        let offset = |index| text.char_indices().nth(index).map_or(text.len(), |(offset, _)| offset);
+        Excerpt { mark: offset(column)..offset(column + width), is_clipped: skipped > 0, text }
+    }
+}
+
+/// Replaces what may be a URL's user info or query with as many asterisks.
+fn masked(line: &str) -> String {
+    let stars = |text: &str| "*".repeat(text.chars().count());
+    let mask = |word: &str| {
+        let (scheme, rest) = word.split_at(word.find("://").map_or(0, |at| at + 3));
+        let authority = rest.split('/').next().unwrap_or(rest);
+        let (user, rest) = rest.split_at(authority.rfind('@').unwrap_or(0));
+        let query_at = rest.find('?').filter(|_| !scheme.is_empty()).map_or(rest.len(), |at| at + 1);
+        let (rest, query) = rest.split_at(query_at);
+        format!("{scheme}{}{rest}{}", stars(user), stars(query))
+    };
+    line.split_inclusive([' ', '"', '\'']).map(mask).collect()
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        let Excerpt { text, mark, is_clipped } = &self.excerpt;
+        if *is_clipped || text.is_empty() {
+            group = group.element(Origin::path(&self.file).line(self.line).char_column(self.column));
+        }
+        if !text.is_empty() {
+            let snippet = Snippet::source(text).line_start(self.line).path((!is_clipped).then_some(&self.file));
+            group = group.element(snippet.annotation(AnnotationKind::Primary.span(mark.clone())));
+        }
+        if let Some(help) = &self.help {
+            group = group.element(Level::HELP.message(help));
+        }
+        f.write_str(&Renderer::plain().render(&[group]))
+    }
+}
+
+/// Every finding against a manifest, in the order of its lines.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub list: Vec<Finding>,
+    /// How many more there were than are worth listing.
+    pub omitted: usize,
+}
+
+impl Findings {
+    pub fn has_errors(&self) -> bool {
+        self.list.iter().any(|finding| finding.severity == Severity::Error)
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, finding) in self.list.iter().enumerate() {
+            write!(f, "{}{finding}", if index == 0 { "" } else { "\n\n" })?;
+        }
+        if self.omitted > 0 {
+            write!(f, "\n\nand {} more", self.omitted)?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Findings {}

@@ -1,0 +1,84 @@
+//! Finds the entries whose pattern matches a host, at a cost that does not grow with their number.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+use ipnet::IpNet;
+
+use crate::{Host, HostPattern, Name};
+
+#[derive(Debug)]
+pub(crate) struct HostIndex<T> {
+    exact: HashMap<Name, Vec<T>>,
+    children: HashMap<Name, Vec<T>>,
+    descendants: HashMap<Name, Vec<T>>,
+    any: Vec<T>,
+    nets: HashMap<IpNet, Vec<T>>,
+    /// The prefix lengths in `nets`: an address is looked up once for each.
+    prefixes: BTreeSet<u8>,
+}
+
+impl<T> HostIndex<T> {
+    pub(crate) fn new<'a>(entries: impl Iterator<Item = (&'a HostPattern, T)>) -> HostIndex<T> {
+        let mut index = HostIndex {
+            exact: HashMap::default(),
+            children: HashMap::default(),
+            descendants: HashMap::default(),
+            any: Vec::new(),
+            nets: HashMap::default(),
+            prefixes: BTreeSet::new(),
+        };
+        for (pattern, entry) in entries {
+            let slot = match pattern {
+                HostPattern::Exact(name) => index.exact.entry(name.clone()).or_default(),
+                HostPattern::Children(base) => index.children.entry(base.clone()).or_default(),
+                HostPattern::Descendants(base) => index.descendants.entry(base.clone()).or_default(),
+                HostPattern::Any => &mut index.any,
+                HostPattern::Net(net) => {
+                    index.prefixes.insert(net.prefix_len());
+                    index.nets.entry(*net).or_default()
+                }
+            };
+            slot.push(entry);
+        }
+        index
+    }
+
+    pub(crate) fn each<'a>(&'a self, host: &Host, visit: impl FnMut(&'a T)) {
+        match host {
+            Host::Name(name) => self.each_for_name(name, visit),
+            Host::Ip(address) => self.each_for_address(*address, visit),
+        }
+    }
+
+    pub(crate) fn each_for_name<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a T)) {
+        let mut visit_all = |entries: Option<&'a Vec<T>>| entries.into_iter().flatten().for_each(&mut visit);
+        visit_all(self.exact.get(name));
+        if (self.children.is_empty() && self.descendants.is_empty() && self.any.is_empty()) || name.is_reserved() {
+            return;
+        }
+        let mut base = parent(name.as_str());
+        visit_all(base.and_then(|base| self.children.get(base)));
+        while let Some(ancestor) = base.filter(|_| !self.descendants.is_empty()) {
+            visit_all(self.descendants.get(ancestor));
+            base = parent(ancestor);
+        }
+        visit_all(Some(&self.any));
+    }
+
+    pub(crate) fn each_for_address<'a>(&'a self, address: IpAddr, visit: impl FnMut(&'a T)) {
+        let around = self.prefixes.iter().filter_map(|&prefix| IpNet::new(address.to_canonical(), prefix).ok());
+        around.filter_map(|net| self.nets.get(&net.trunc())).flatten().for_each(visit);
+    }
+
+    pub(crate) fn contains(&self, host: &Host) -> bool {
+        let mut found = false;
+        self.each(host, |_| found = true);
+        found
+    }
+}
+
+fn parent(name: &str) -> Option<&str> {
+    name.get(name.bytes().position(|byte| byte == b'.')? + 1..)
+}

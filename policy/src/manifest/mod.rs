@@ -1,0 +1,153 @@
+//! The manifest as plain data, with `extends` merged in. A value of these types has passed validation.
+
+/// An enum that the manifest spells as one of a few words.
+macro_rules! keywords {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema)]
+        pub enum $name {
+            $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $($name::$variant => $word,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use keywords;
+
+mod identity;
+mod network;
+mod ports;
+mod rule;
+
+pub use identity::{Action, Capability, CapabilityType, Clients, Credential, CredentialSource, Environment, Identity};
+use jiff::Timestamp;
+pub use network::{Approvals, DataClass, DataPattern, Inspect, Limits, Mode, Network};
+pub use ports::Ports;
+pub use rule::{Access, Protocol, Redirects, Rule};
+pub(crate) use rule::{RECORD_TYPES, is_read};
+
+/// The contract for one run: what it is for, and what it may reach.
+#[derive(Clone, Debug, Default)]
+pub struct Manifest {
+    /// The format's version: 1.
+    pub version: u32,
+    /// A task class, or a file relative to this one.
+    pub extends: Option<String>,
+    /// The class at the root of the `extends` chain, unless a file set a mode in its place.
+    pub class: Option<TaskClass>,
+    pub run: Run,
+    pub network: Network,
+    pub identity: Identity,
+    pub resources: Resources,
+    pub filesystem: Filesystem,
+    pub artifacts: Artifacts,
+    pub cleanup: Cleanup,
+}
+
+keywords! {
+    /// A built-in ceiling for a kind of task.
+    TaskClass {
+        /// No network.
+        ReadAndExplain = "read-and-explain",
+        /// Downloads only.
+        TestAndPatch = "test-and-patch",
+        /// Downloads, and source control with approval.
+        PullRequest = "pull-request",
+        /// Named internal hosts, and no public ones.
+        DataJob = "data-job",
+    }
+}
+
+impl TaskClass {
+    pub(crate) fn mode(self) -> Mode {
+        match self {
+            TaskClass::ReadAndExplain => Mode::Offline,
+            TaskClass::TestAndPatch | TaskClass::PullRequest => Mode::InternalLookup,
+            TaskClass::DataJob => Mode::ExternalWrite,
+        }
+    }
+}
+
+/// Why the run exists, and when its egress ends.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run {
+    /// What the run is for.
+    pub purpose: Option<String>,
+    /// Who answers for it.
+    pub owner: Option<String>,
+    /// No person watches the run.
+    pub unattended: bool,
+    /// Egress ends this long after the start.
+    pub max_duration_seconds: Option<u64>,
+    /// Egress ends at this time.
+    pub expires_at: Option<Timestamp>,
+    /// Egress ends unless it is renewed this often.
+    pub lease_seconds: Option<u64>,
+    /// The ticket or change that approved write access.
+    pub approval_reference: Option<String>,
+}
+
+/// Caps for the sandbox's runtime.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resources {
+    /// Cores.
+    pub cpu: Option<f64>,
+    pub memory_mb: Option<u64>,
+}
+
+/// What the workload may see and change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filesystem {
+    pub mounts: Vec<Mount>,
+    /// When present, nothing else is writable.
+    pub writable_paths: Option<Vec<String>>,
+    /// Paths hidden from the workload.
+    pub forbidden_paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    pub source: String,
+    /// An absolute path.
+    pub target: String,
+    pub mode: MountMode,
+}
+
+keywords! {
+    #[derive(Default)]
+    MountMode {
+        #[default]
+        ReadOnly = "read_only",
+        ReadWrite = "read_write",
+    }
+}
+
+/// What is kept from the run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Artifacts {
+    /// Files to keep.
+    pub collect: Vec<String>,
+    /// Regular expressions to remove from them.
+    pub redact: Vec<String>,
+}
+
+/// What the sandbox's runtime does afterwards.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cleanup {
+    pub delete_workspace: Option<bool>,
+    pub retain_artifacts_hours: Option<u64>,
+}

@@ -1,0 +1,129 @@
+//! The `network` section, whose defaults deny everything.
+
+use std::num::NonZeroU32;
+
+use super::Rule;
+
+/// What the run may reach.
+#[derive(Clone, Debug)]
+pub struct Network {
+    /// A ceiling on what the rules may grant.
+    pub mode: Mode,
+    /// When false, allowed names may resolve into private and shared space, but not loopback or link-local.
+    pub block_private_ranges: bool,
+    /// `run` and `inject` refuse a set-up that can be walked around.
+    pub proxy_required: bool,
+    pub inspect: Inspect,
+    /// What is allowed. Nothing else is.
+    pub allow: Vec<Rule>,
+    /// Exceptions. A deny beats an allow, whatever their order.
+    pub deny: Vec<Rule>,
+    /// Headers removed from requests.
+    pub strip_headers: Vec<String>,
+    /// More headers whose values never reach an event.
+    pub redact_headers: Vec<String>,
+    pub limits: Limits,
+    /// Data to look for in requests.
+    pub patterns: Vec<DataPattern>,
+    /// Look for well-known key formats in inspected requests.
+    pub scan_secrets: bool,
+    pub approvals: Approvals,
+}
+
+impl Default for Network {
+    fn default() -> Network {
+        Network {
+            mode: Mode::ExternalWrite,
+            block_private_ranges: true,
+            proxy_required: true,
+            inspect: Inspect::Auto,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            strip_headers: Vec::new(),
+            redact_headers: Vec::new(),
+            limits: Limits::default(),
+            patterns: Vec::new(),
+            scan_secrets: false,
+            approvals: Approvals::default(),
+        }
+    }
+}
+
+impl Network {
+    /// Whether a setting needs to see inside every connection that is not opaque.
+    pub(crate) fn inspects_all(&self) -> bool {
+        self.inspect == Inspect::All
+            || self.mode.is_lookup()
+            || !self.strip_headers.is_empty()
+            || !self.patterns.is_empty()
+    }
+}
+
+keywords! {
+    /// Each mode permits all that the one before it does.
+    Mode {
+        /// Nothing.
+        Offline = "offline",
+        /// Reads of public addresses, inspected, with Authorization and Cookie removed.
+        PublicLookup = "public_lookup",
+        /// Reads, with credentials and private ranges.
+        InternalLookup = "internal_lookup",
+        /// What the rules say.
+        ExternalWrite = "external_write",
+    }
+}
+
+impl Mode {
+    pub fn is_lookup(self) -> bool {
+        matches!(self, Mode::PublicLookup | Mode::InternalLookup)
+    }
+}
+
+keywords! {
+    /// Which TLS connections are decrypted.
+    Inspect {
+        /// Those that a rule or setting needs to see inside.
+        Auto = "auto",
+        /// All but those of `tcp` rules.
+        All = "all",
+    }
+}
+
+/// Rates and budgets, for the run or for one rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub requests_per_second: Option<NonZeroU32>,
+    /// Open at one time.
+    pub connections: Option<u32>,
+    pub upload_bytes: Option<u64>,
+    pub download_bytes: Option<u64>,
+    /// Different names reached through wildcards.
+    pub distinct_names: Option<u32>,
+}
+
+/// Data that only rules with its class in `data` may receive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataPattern {
+    pub name: String,
+    pub regex: String,
+    pub class: DataClass,
+}
+
+keywords! {
+    DataClass {
+        Public = "public",
+        Internal = "internal",
+        Customer = "customer",
+        Unpublished = "unpublished",
+        Secret = "secret",
+    }
+}
+
+/// How held requests wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Approvals {
+    /// How long a request waits for an answer.
+    pub timeout_seconds: Option<u64>,
+    /// A URL that is told of each waiting request.
+    pub webhook: Option<String>,
+}

@@ -1,0 +1,63 @@
+//! A set of ports, held as sorted ranges that do not touch.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ports {
+    /// Kept apart from the rest, so that the usual single port needs no allocation.
+    first: (u16, u16),
+    rest: Box<[(u16, u16)]>,
+}
+
+impl Ports {
+    pub fn all() -> Ports {
+        Ports { first: (1, u16::MAX), rest: Box::default() }
+    }
+
+    pub fn one(port: u16) -> Ports {
+        Ports { first: (port, port), rest: Box::default() }
+    }
+
+    /// `None` when there are no ranges.
+    pub(crate) fn from_ranges(mut ranges: Vec<(u16, u16)>) -> Option<Ports> {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.0 <= kept.1.saturating_add(1);
+            if touches {
+                kept.1 = kept.1.max(next.1);
+            }
+            touches
+        });
+        ranges.split_first().map(|(&first, rest)| Ports { first, rest: rest.into() })
+    }
+
+    pub fn contains(&self, port: u16) -> bool {
+        self.ranges().any(|range| range.contains(&port))
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.first == (1, u16::MAX)
+    }
+
+    pub fn lowest(&self) -> u16 {
+        self.first.0
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = RangeInclusive<u16>> + '_ {
+        std::iter::once(&self.first).chain(&self.rest).map(|&(low, high)| low..=high)
+    }
+}
+
+/// As in a manifest's list: `443, 8000-8010`.
+impl fmt::Display for Ports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, range) in self.ranges().enumerate() {
+            write!(f, "{}{}", if index == 0 { "" } else { ", " }, range.start())?;
+            if range.start() != range.end() {
+                write!(f, "-{}", range.end())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! One allow or deny rule. Every key that it has must hold for the rule to match.
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+
+use super::{DataClass, Limits, Ports};
+use crate::read::Place;
+use crate::{HostPattern, PathPattern, Preset, QueryPattern, Wire};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// A name, `*.name` (one label below), `**.name` (any depth), an IP address or a CIDR range.
+    pub host: HostPattern,
+    /// By default 443, or 80 under `protocol: http`. On a deny rule, every port.
+    pub ports: Ports,
+    pub protocol: Protocol,
+    /// HTTP methods. By default, any.
+    pub methods: Option<Vec<String>>,
+    /// `*` is one segment and `**` any number. By default, any path.
+    pub paths: Option<Vec<PathPattern>>,
+    /// Query parameters that must be present, and their values.
+    pub query: Vec<QueryPattern>,
+    /// Permit WebSocket upgrades on a rule that limits requests.
+    pub websocket: bool,
+    pub preset: Option<Preset>,
+    pub access: Access,
+    /// Non-public ranges that this rule's names may resolve into.
+    pub addresses: Vec<IpNet>,
+    /// Decrypt even if nothing else needs it.
+    pub inspect: bool,
+    pub redirects: Redirects,
+    /// Record types beyond A and AAAA, such as SRV.
+    pub dns_types: Vec<u16>,
+    /// The rule's name in events.
+    pub id: Option<String>,
+    /// Why the rule exists.
+    pub reason: Option<String>,
+    /// The rule has no effect from this time on.
+    pub expires_at: Option<Timestamp>,
+    pub limits: Limits,
+    /// How many people must approve each request.
+    pub require_approval: u8,
+    /// The classes of data that this host may receive.
+    pub data: Vec<DataClass>,
+    /// The index of the capability that this rule was derived from.
+    pub capability: Option<usize>,
+    /// The mode limits this rule to reads, as it names no methods of its own.
+    pub capped_to_reads: bool,
+    pub(crate) label: String,
+    pub(crate) place: Place,
+}
+
+impl Rule {
+    pub(crate) fn new(host: HostPattern, ports: Ports, label: String, place: Place) -> Rule {
+        Rule {
+            host,
+            ports,
+            protocol: Protocol::Auto,
+            methods: None,
+            paths: None,
+            query: Vec::new(),
+            websocket: false,
+            preset: None,
+            access: Access::Download,
+            addresses: Vec::new(),
+            inspect: false,
+            redirects: Redirects::Block,
+            dns_types: Vec::new(),
+            id: None,
+            reason: None,
+            expires_at: None,
+            limits: Limits::default(),
+            require_approval: 0,
+            data: Vec::new(),
+            capability: None,
+            capped_to_reads: false,
+            label,
+            place,
+        }
+    }
+
+    /// Its `id`, or else its position, such as `allow[0]`.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.expires_at.is_none_or(|end| now < end)
+    }
+
+    /// Whether the rule tells one HTTP request from another.
+    pub fn limits_requests(&self) -> bool {
+        self.methods.is_some()
+            || self.paths.is_some()
+            || !self.query.is_empty()
+            || self.preset.is_some()
+            || self.capped_to_reads
+    }
+
+    /// Whether the rule can be enforced only on decrypted traffic.
+    pub fn sees_inside(&self) -> bool {
+        self.limits_requests() || self.inspect || self.require_approval > 0 || !self.data.is_empty()
+    }
+
+    /// Whether all that the rule grants is a read or a preset's download.
+    pub fn only_reads(&self) -> bool {
+        let reads = match (self.preset, &self.methods) {
+            (Some(_), _) if self.access == Access::Download => true,
+            (_, Some(methods)) => methods.iter().all(|method| is_read(method)),
+            (_, None) => self.capped_to_reads,
+        };
+        reads && !self.websocket
+    }
+}
+
+pub(crate) fn is_read(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS")
+}
+
+/// The DNS record types that `dns_types` may name. Zone transfers and ANY are left out on purpose.
+pub(crate) const RECORD_TYPES: &[(&str, u16)] = &[
+    ("A", 1),
+    ("NS", 2),
+    ("CNAME", 5),
+    ("SOA", 6),
+    ("PTR", 12),
+    ("MX", 15),
+    ("TXT", 16),
+    ("AAAA", 28),
+    ("SRV", 33),
+    ("NAPTR", 35),
+    ("DS", 43),
+    ("SSHFP", 44),
+    ("DNSKEY", 48),
+    ("TLSA", 52),
+    ("URI", 256),
+    ("CAA", 257),
+];
+
+keywords! {
+    /// What the client may speak.
+    Protocol {
+        /// TLS whose server name is the host, or HTTP whose Host is.
+        Auto = "auto",
+        Https = "https",
+        Http = "http",
+        /// Opaque bytes, dialled at once.
+        Tcp = "tcp",
+    }
+}
+
+impl Protocol {
+    pub fn admits(self, wire: Wire) -> bool {
+        match self {
+            Protocol::Auto => wire != Wire::Opaque,
+            Protocol::Https => wire == Wire::Tls,
+            Protocol::Http => wire == Wire::Http,
+            Protocol::Tcp => true,
+        }
+    }
+}
+
+keywords! {
+    /// How much of a preset is granted.
+    Access {
+        Download = "download",
+        /// Downloads too.
+        Publish = "publish",
+    }
+}
+
+keywords! {
+    /// What becomes of a redirect to a place that the manifest does not allow.
+    Redirects {
+        /// It is replaced by a denial.
+        Block = "block",
+        /// The client sees it, and is denied if it follows.
+        Pass = "pass",
+    }
+}

@@ -1,0 +1,134 @@
+//! A valid manifest with the indexes that the evaluator needs. It never changes: a reload makes a new one.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::index::HostIndex;
+use crate::{Findings, HostPattern, Manifest, Mode, Protocol, Rule, RuleId, read};
+
+/// Fetches a file that a manifest names. The path is already joined to the manifest's folder.
+pub type ReadFile<'a> = dyn FnMut(&Path) -> std::io::Result<Vec<u8>> + 'a;
+
+#[derive(Debug)]
+pub struct Policy {
+    manifest: Manifest,
+    sha256: String,
+    strip_headers: Vec<String>,
+    /// Every time at which a verdict may change, in order.
+    expiries: Vec<Timestamp>,
+    inspects: bool,
+    pub(crate) allow: HostIndex<u32>,
+    pub(crate) deny: HostIndex<u32>,
+    /// The hosts that a credential or capability names.
+    pub(crate) lent_hosts: HostIndex<()>,
+    /// Deny rules for an address range that tell requests apart.
+    pub(crate) request_denies_by_range: Vec<RuleId>,
+}
+
+impl Policy {
+    /// Loads the manifest at `path` from its `bytes`. `read` fetches the files it extends, and its lockfiles.
+    pub fn load(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> Result<Policy, Findings> {
+        let (manifest, report) = read::manifest(path, bytes, read);
+        if report.has_errors() { Err(report.finish()) } else { Ok(Policy::new(manifest, report.sha256())) }
+    }
+
+    /// The policy that `--allow HOST[:PORT]` flags stand for.
+    pub fn from_allow(hosts: &[String]) -> Result<Policy, Findings> {
+        let rule = |text: &String| match text.rsplit_once(':') {
+            Some((host, port)) if !port.starts_with('/') && (host.ends_with(']') || !host.contains(':')) => {
+                format!("    - {{host: {}, ports: [{}]}}\n", json!(host), json!(port))
+            }
+            _ => format!("    - {{host: {}}}\n", json!(text)),
+        };
+        let text = format!("version: 1\nnetwork:\n  allow:\n{}", hosts.iter().map(rule).collect::<String>());
+        Policy::load(Path::new("--allow"), text.as_bytes(), &mut |_| Err(std::io::ErrorKind::NotFound.into()))
+    }
+
+    pub(crate) fn new(manifest: Manifest, sha256: String) -> Policy {
+        let Manifest { run, network, identity, .. } = &manifest;
+        let rules = || network.allow.iter().chain(&network.deny);
+
+        let mut strip_headers = network.strip_headers.clone();
+        if network.mode == Mode::PublicLookup {
+            strip_headers.extend(["authorization".into(), "cookie".into()]);
+        }
+        strip_headers.sort_unstable();
+        strip_headers.dedup();
+
+        let mut expiries: Vec<_> = rules().filter_map(|rule| rule.expires_at).chain(run.expires_at).collect();
+        expiries.sort_unstable();
+
+        let capability_hosts: Vec<HostPattern> =
+            identity.capabilities.iter().flat_map(|c| [c.host.clone().into(), c.api_host.clone().into()]).collect();
+        let lent_hosts = identity.credentials.iter().flat_map(|credential| &credential.hosts).chain(&capability_hosts);
+        let by_range = |rule: &Rule| rule.limits_requests() && matches!(rule.host, HostPattern::Net(_));
+        Policy {
+            inspects: rules().any(Rule::sees_inside)
+                || !identity.credentials.is_empty()
+                || (network.inspects_all() && network.allow.iter().any(|rule| rule.protocol != Protocol::Tcp)),
+            allow: HostIndex::new(network.allow.iter().map(|rule| &rule.host).zip(0..)),
+            deny: HostIndex::new(network.deny.iter().map(|rule| &rule.host).zip(0..)),
+            lent_hosts: HostIndex::new(lent_hosts.map(|host| (host, ()))),
+            request_denies_by_range: (network.deny.iter().zip(0..))
+                .filter_map(|(rule, index)| by_range(rule).then_some(RuleId::Deny(index)))
+                .collect(),
+            strip_headers,
+            expiries,
+            sha256,
+            manifest,
+        }
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The manifest's SHA-256 in hex. When it names other files, the SHA-256 of all their digests, in reading order.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+
+    /// # Panics
+    /// If `id` came from another policy that has more rules.
+    #[expect(clippy::indexing_slicing, reason = "ids come from this policy, never from a peer")]
+    pub fn rule(&self, id: RuleId) -> &Rule {
+        match id {
+            RuleId::Allow(index) => &self.allow_rules()[index as usize],
+            RuleId::Deny(index) => &self.deny_rules()[index as usize],
+        }
+    }
+
+    pub fn rule_label(&self, id: RuleId) -> &str {
+        self.rule(id).label()
+    }
+
+    pub fn allow_rules(&self) -> &[Rule] {
+        &self.manifest.network.allow
+    }
+
+    pub fn deny_rules(&self) -> &[Rule] {
+        &self.manifest.network.deny
+    }
+
+    /// The first time after `after` at which a rule or the run expires.
+    pub fn next_expiry(&self, after: Timestamp) -> Option<Timestamp> {
+        self.expiries.get(self.expiries.partition_point(|&time| time <= after)).copied()
+    }
+
+    /// Whether any connection could be decrypted.
+    pub fn inspects(&self) -> bool {
+        self.inspects
+    }
+
+    /// In lower case, with those that the mode removes.
+    pub fn strip_headers(&self) -> &[String] {
+        &self.strip_headers
+    }
+
+    /// In lower case.
+    pub fn redact_headers(&self) -> &[String] {
+        &self.manifest.network.redact_headers
+    }
+}

@@ -1,0 +1,93 @@
+//! What each package or source protocol sends. Paths open with `/**`, as a registry may live under any prefix.
+//!
+//! A request that looks like a `publish` route is never a download, even if a `download` route matches it too.
+
+use super::{Preset, Route};
+use crate::Access::{Download, Publish};
+
+const READ: &[&str] = &["GET", "HEAD"];
+const POST: &[&str] = &["POST"];
+
+pub(super) fn routes(preset: Preset) -> Vec<Route> {
+    match preset {
+        Preset::Npm => vec![
+            Route::new(Download, READ, &["/**"]),
+            Route::new(
+                Download,
+                POST,
+                &[
+                    "/**/-/npm/v1/security/advisories/bulk",
+                    "/**/-/npm/v1/security/audits",
+                    "/**/-/npm/v1/security/audits/quick",
+                ],
+            ),
+            Route::new(Publish, &["PUT", "DELETE"], &["/**"]),
+            Route::new(
+                Publish,
+                POST,
+                &[
+                    "/**/-/stage/**",
+                    "/**/-/package/**",
+                    "/**/-/v1/login",
+                    "/**/-/npm/v1/user",
+                    "/**/-/npm/v1/tokens/**",
+                    "/**/-/npm/v1/oidc/**",
+                ],
+            ),
+            Route::new(Publish, READ, &["/**/-/user/**", "/**/-/npm/v1/tokens/**", "/**/-/v1/done"]),
+        ],
+        Preset::Pypi => vec![
+            // An index may have any name, but its pages end in a slash.
+            Route::new(Download, READ, &["/**/", "/**/simple/**", "/**/pypi/*/json", "/**/pypi/*/*/json"]),
+            Route::new(
+                Download,
+                READ,
+                &[
+                    "/**/*.whl",
+                    "/**/*.tar.gz",
+                    "/**/*.tar.bz2",
+                    "/**/*.tar.xz",
+                    "/**/*.tgz",
+                    "/**/*.zip",
+                    "/**/*.egg",
+                    "/**/*.metadata",
+                    "/**/integrity/*/*/*/provenance",
+                ],
+            ),
+            // Private indexes take uploads at their own root, not at /legacy/.
+            Route::new(Publish, POST, &["/**"]),
+        ],
+        Preset::Cargo => vec![
+            // config.json may put downloads at any path.
+            Route::new(Download, READ, &["/**"]),
+            Route::new(Publish, &["PUT", "DELETE", "PATCH"], &["/**/api/v1/crates/**"]),
+        ],
+        Preset::Go => vec![
+            Route::new(Download, READ, &["/**/@v/*", "/**/@latest"]),
+            Route::new(Download, READ, &["/**/sumdb/**", "/latest", "/lookup/**", "/tile/**"]),
+        ],
+        Preset::Maven => vec![
+            Route::new(Download, READ, &["/**"]),
+            Route::new(Publish, &["PUT"], &["/**"]),
+            Route::new(Publish, &["POST", "DELETE"], &["/**/api/v1/publisher/**", "/**/service/local/staging/**"]),
+        ],
+        Preset::Apt => vec![Route::new(Download, READ, &["/**"])],
+        Preset::Oci => vec![
+            Route::new(Download, READ, &["/v2/**", "/**/blobs/**"]),
+            Route::new(Download, &["GET", "POST"], &["/**/token", "/**/token/", "/**/auth"]),
+            Route::new(Publish, &["GET", "POST", "PATCH", "PUT", "DELETE"], &["/v2/**/blobs/uploads/**"]),
+            Route::new(Publish, &["PUT", "DELETE"], &["/v2/**"]),
+        ],
+        Preset::Git => vec![
+            Route::new(Download, READ, &["/**/info/refs"]).with_query("service", "git-upload-pack"),
+            Route::new(Download, POST, &["/**/git-upload-pack"]),
+            Route::new(Download, POST, &["/**/info/lfs/objects/batch"]).with_lfs_download(),
+            Route::new(Download, READ, &["/**/info/lfs/objects/**", "/**/gitlab-lfs/objects/**", "/**/info/lfs/locks"]),
+            // What a client asks of a server that only serves files.
+            Route::new(Download, READ, &["/**/HEAD", "/**/objects/*/*"]),
+            Route::new(Publish, READ, &["/**/info/refs"]).with_query("service", "git-receive-pack"),
+            Route::new(Publish, POST, &["/**/git-receive-pack"]),
+            Route::new(Publish, &["POST", "PUT"], &["/**/info/lfs/**", "/**/gitlab-lfs/objects/**"]),
+        ],
+    }
+}

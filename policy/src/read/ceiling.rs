@@ -1,0 +1,76 @@
+//! Holds the merged rules to the mode and the task class. A rule above the ceiling is an error, never trimmed.
+
+use super::{Draft, Place, Problem, Report};
+use crate::{AddressClass, HOST_ALIAS, HostPattern, Manifest, Mode, Preset, Protocol, Rule, TaskClass};
+
+pub(super) fn apply(draft: &mut Draft, report: &Report) {
+    let mode = draft.manifest.network.mode;
+    for rule in &mut draft.manifest.network.allow {
+        rule.capped_to_reads =
+            mode.is_lookup() && rule.methods.is_none() && rule.preset.is_none() && rule.capability.is_none();
+    }
+
+    let Draft { manifest, places } = &*draft;
+    let ceiling = match manifest.class {
+        Some(class) if class.mode() == mode => format!("the task class {class}"),
+        _ => format!("`mode: {mode}`"),
+    };
+    let refuse = |place: Place, what: &str| {
+        let problem = Problem::new(format!("{ceiling} does not permit {what}"));
+        report.error(place, problem.help("remove it, or choose a wider `network.mode` or task class"));
+    };
+    for rule in &manifest.network.allow {
+        excess(manifest, rule).into_iter().for_each(|what| refuse(rule.place, what));
+    }
+    if mode <= Mode::PublicLookup {
+        places.get("credentials").into_iter().for_each(|&place| refuse(place, "credentials"));
+        let opened = places.get("block_private_ranges").filter(|_| !manifest.network.block_private_ranges);
+        opened.into_iter().for_each(|&place| refuse(place, "private ranges"));
+    }
+    let rules = manifest.network.allow.iter().chain(&manifest.network.deny);
+    for rule in rules.filter(|rule| rule.host == HostPattern::Any && mode != Mode::PublicLookup) {
+        let problem = Problem::new("a bare `*` is valid only under `mode: public_lookup`");
+        report.error(rule.place, problem.help("name the hosts; whatever is not allowed is denied already"));
+    }
+}
+
+/// What the rule grants above the ceiling.
+fn excess(manifest: &Manifest, rule: &Rule) -> Option<&'static str> {
+    let mode = manifest.network.mode;
+    let may_propose = manifest.class == Some(TaskClass::PullRequest) && mode == Mode::InternalLookup;
+    let is_internal = !rule.addresses.is_empty()
+        || match &rule.host {
+            HostPattern::Net(net) => AddressClass::of(net.addr()) != AddressClass::Public,
+            HostPattern::Exact(name) => name.as_str() == HOST_ALIAS,
+            _ => false,
+        };
+    if manifest.class == Some(TaskClass::DataJob) {
+        if rule.host.is_wildcard() {
+            return Some("a wildcard host");
+        }
+        if !is_internal && (manifest.network.block_private_ranges || matches!(rule.host, HostPattern::Net(_))) {
+            return Some("a public host (an internal name needs `addresses`)");
+        }
+    }
+    let capability = rule.capability.and_then(|index| manifest.identity.capabilities.get(index));
+    match (mode, capability) {
+        (Mode::ExternalWrite, _) => None,
+        (_, Some(capability)) if may_propose => {
+            // Making a branch changes nothing that exists, and its commits arrive by a push.
+            let is_held =
+                |action| action == &crate::Action::CreateBranch || capability.require_approval_for.contains(action);
+            (!capability.actions.iter().all(is_held)).then_some("an action that `require_approval_for` leaves out")
+        }
+        (_, Some(_)) => Some("a capability"),
+        (Mode::Offline, _) => Some("any allow rule"),
+        (Mode::PublicLookup, _) if is_internal => Some("addresses that are not public"),
+        _ if rule.protocol == Protocol::Tcp => Some("`protocol: tcp`, where a read looks like a write"),
+        _ if rule.websocket => Some("a WebSocket, which carries writes"),
+        _ if rule.only_reads() => None,
+        _ if may_propose && rule.preset == Some(Preset::Git) => {
+            (rule.require_approval == 0).then_some("a push without `require_approval`")
+        }
+        _ if rule.preset.is_some() => Some("`access: publish`"),
+        _ => Some("methods other than GET, HEAD and OPTIONS"),
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads the `identity` section, and derives the allow rules that let a capability reach its repository.
+
+use std::path::Path;
+
+use super::fields::Fields;
+use super::tree::Value;
+use super::values::{self, boolean, keyword};
+use super::{Draft, Place, Problem, hosts, rule};
+use crate::{
+    Access, Action, Capability, CapabilityType, Credential, CredentialSource, Environment, Host, HostPattern,
+    PathPattern, Ports, Preset, Protocol, Rule,
+};
+
+pub(super) fn read(fields: &Fields<'_>, Draft { manifest, places }: &mut Draft, folder: &Path) {
+    let identity = &mut manifest.identity;
+    fields.set("environment", &mut identity.environment, keyword(Environment::ALL));
+    identity.variables.extend(fields.list("variables", values::variable));
+    fields.section("clients", "`clients`", |fields| {
+        identity.clients.password_sha256.extend(fields.list("password_sha256", sha256));
+        identity.clients.certificate_names.extend(fields.list("certificate_names", values::text));
+        identity.clients.sources.extend(fields.list("sources", hosts::range));
+    });
+    fields.sections("credentials", "a credential", |fields| {
+        let new = credential(fields, folder)?;
+        let clashes = |old: &Credential| old.name == new.name || (old.variable.is_some() && old.variable == new.variable);
+        if let Some(old) = identity.credentials.iter().find(|old| clashes(old)) {
+            fields.error("name", Problem::new(format!("the credential `{}` already has this name or variable", old.name)));
+        }
+        if matches!(&new.source, CredentialSource::Env(real) if identity.variables.contains(real) && new.variable.as_ref() != Some(real)) {
+            fields.error("source", Problem::new("`variables` hands this secret to the workload").help("remove it from `variables`"));
+        }
+        places.insert("credentials", fields.place);
+        identity.credentials.push(new);
+        Some(())
+    });
+    fields.sections("capabilities", "a capability", |fields| {
+        let new = capability(fields)?;
+        if let Some(name) = &new.credential {
+            match identity.credentials.iter_mut().find(|credential| credential.name == *name) {
+                Some(credential) => lend_to(credential, &new),
+                None => fields.error("credential", Problem::new(format!("no credential is named `{name}`"))),
+            }
+        }
+        manifest.network.allow.extend(derived_rules(&new, identity.capabilities.len(), fields.place));
+        identity.capabilities.push(new);
+        Some(())
+    });
+    if let Some(unused) = identity.credentials.iter().find(|credential| credential.hosts.is_empty()) {
+        let problem = Problem::new(format!("the credential `{}` is for no host", unused.name));
+        fields.error("credentials", problem.help("give it `hosts`, or name it in a capability"));
+    }
+}
+
+fn sha256(text: &str) -> Result<String, Problem> {
+    let is_digest = text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let problem = || Problem::new("expected 64 hex digits").help("`printf %s \"$PASSWORD\" | sha256sum` prints them");
+    is_digest.then(|| text.to_ascii_lowercase()).ok_or_else(problem)
+}
+
+fn credential(fields: &Fields<'_>, folder: &Path) -> Option<Credential> {
+    let name = fields.require("name", values::identifier);
+    fields.expect("source");
+    let source = fields.section("source", "`source`", |fields| source(fields, folder)).flatten();
+    let variable = fields.get("variable", values::variable);
+    let hosts = fields.list("hosts", |text| match hosts::granting_pattern(text)? {
+        HostPattern::Any => Err(Problem::new("a credential cannot be lent to every host")),
+        pattern => Ok(pattern),
+    });
+    let query_parameter = fields.get("query_parameter", values::text);
+    let allow_foreign = fields.get("allow_foreign", boolean).unwrap_or(false);
+    Some(Credential { name: name?, source: source?, variable, hosts, query_parameter, allow_foreign })
+}
+
+fn source(fields: &Fields<'_>, folder: &Path) -> Option<CredentialSource> {
+    if ["env", "file", "command"].iter().filter(|key| fields.has(key)).count() != 1 {
+        fields.error("source", Problem::new("`source` takes one of `env`, `file` and `command`"));
+    }
+    if fields.has("ttl_seconds") && !fields.has("command") {
+        fields.error("ttl_seconds", Problem::new("`ttl_seconds` is for a `command`"));
+    }
+    if fields.node("command").is_some_and(|node| matches!(&node.value, Value::Text(line) if line.contains(' '))) {
+        fields.error(
+            "command",
+            Problem::new("no shell runs this command").help("write its words as a list: [program, argument]"),
+        );
+    }
+    let ttl_seconds = fields.get("ttl_seconds", values::seconds);
+    let command =
+        fields.filled_list("command", values::text).map(|argv| CredentialSource::Command { argv, ttl_seconds });
+    let file = fields.get("file", |path| Ok(CredentialSource::File(folder.join(path))));
+    fields.get("env", values::variable).map(CredentialSource::Env).or(file).or(command)
+}
+
+fn capability(fields: &Fields<'_>) -> Option<Capability> {
+    let kind = fields.require("type", keyword(CapabilityType::ALL));
+    let repository = fields.require("repository", repository);
+    let host = fields.get("host", hosts::host).or_else(|| Host::parse("github.com").ok())?;
+    let usual_api = if host.to_string() == "github.com" { Host::parse("api.github.com").ok()? } else { host.clone() };
+    fields.expect("actions");
+    let actions = fields.list("actions", keyword(Action::ALL));
+    let require_approval_for = fields.list("require_approval_for", |text| match keyword(Action::ALL)(text)? {
+        action if actions.contains(&action) => Ok(action),
+        action => Err(Problem::new(format!("`{action}` is not among this capability's actions"))
+            .help("add it to `actions`, or remove it here")),
+    });
+    Some(Capability {
+        api_host: fields.get("api_host", hosts::host).unwrap_or(usual_api),
+        ports: rule::ports(fields).unwrap_or(Ports::one(443)),
+        addresses: fields.list("addresses", hosts::range),
+        credential: fields.get("credential", values::identifier),
+        branches: fields.filled_list("branches", values::text).unwrap_or_default(),
+        expires_after_seconds: fields.get("expires_after_seconds", values::seconds),
+        approvers: fields.get("approvers", values::approvers).unwrap_or(1),
+        r#type: kind?,
+        repository: repository?,
+        host,
+        actions,
+        require_approval_for,
+    })
+}
+
+fn repository(text: &str) -> Result<String, Problem> {
+    let text = text.strip_suffix(".git").unwrap_or(text);
+    let is_part = |part: &str| {
+        !part.trim_matches('.').is_empty()
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    let problem = || Problem::new("expected a repository as owner/name").help("its host goes under `host`");
+    (text.contains('/') && text.split('/').all(is_part)).then(|| text.to_owned()).ok_or_else(problem)
+}
+
+fn lend_to(credential: &mut Credential, capability: &Capability) {
+    for host in [&capability.host, &capability.api_host] {
+        if !credential.hosts.iter().any(|pattern| pattern.matches(host)) {
+            credential.hosts.push(host.clone().into());
+        }
+    }
+}
+
+/// These rules keep to the repository's URLs. Telling one action from another is left to the capability itself.
+fn derived_rules(capability: &Capability, index: usize, place: Place) -> [Rule; 2] {
+    let repository = &capability.repository;
+    let rule = |host: &Host, paths: &[String]| Rule {
+        protocol: Protocol::Https,
+        paths: Some(paths.iter().map(|path| PathPattern::new(path)).collect()),
+        addresses: capability.addresses.clone(),
+        reason: Some(format!("Source control of {repository}")),
+        capability: Some(index),
+        ..Rule::new(host.clone().into(), capability.ports.clone(), format!("capabilities[{index}]"), place)
+    };
+    let git = rule(&capability.host, &[format!("/{repository}.git/**"), format!("/{repository}/**")]);
+    let api = [
+        format!("/repos/{repository}/**"),
+        format!("/api/v3/repos/{repository}/**"),
+        "/graphql".into(),
+        "/api/graphql".into(),
+    ];
+    [Rule { preset: Some(Preset::Git), access: Access::Publish, ..git }, rule(&capability.api_host, &api)]
+}

@@ -1,0 +1,109 @@
+//! Collects findings while a manifest is read, so that one mistake does not hide the next.
+
+use std::cell::{Cell, RefCell};
+
+use aws_lc_rs::digest::{Digest, SHA256, digest};
+
+use crate::bounds::MAX_FINDINGS;
+use crate::findings::Excerpt;
+use crate::{Finding, Findings, Severity};
+
+/// Where something stands in one of the files read. Lines count from 1, columns from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub(crate) file: u32,
+    pub(crate) line: u32,
+    pub(crate) column: u32,
+    pub(crate) width: u32,
+}
+
+impl Place {
+    pub(crate) fn start_of(file: u32) -> Place {
+        Place { file, line: 1, column: 0, width: 1 }
+    }
+}
+
+/// What is wrong and how to mend it, not yet tied to a place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Problem {
+    message: String,
+    help: Option<String>,
+}
+
+impl Problem {
+    pub(crate) fn new(message: impl ToString) -> Problem {
+        Problem { message: message.to_string(), help: None }
+    }
+
+    pub(crate) fn help(self, help: impl ToString) -> Problem {
+        Problem { help: Some(help.to_string()), ..self }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    /// The name and text of each manifest.
+    files: RefCell<Vec<(String, String)>>,
+    digests: RefCell<Vec<Digest>>,
+    errors: RefCell<Vec<(Place, Problem)>>,
+    omitted: Cell<usize>,
+}
+
+impl Report {
+    /// Registers a file that places can point into.
+    pub(crate) fn add_file(&self, name: String, text: String) -> u32 {
+        let mut files = self.files.borrow_mut();
+        files.push((name, text));
+        files.len() as u32 - 1
+    }
+
+    /// Counts these bytes into the policy's digest.
+    pub(crate) fn add_digest(&self, bytes: &[u8]) {
+        self.digests.borrow_mut().push(digest(&SHA256, bytes));
+    }
+
+    pub(crate) fn sha256(&self) -> String {
+        let whole = match self.digests.borrow().as_slice() {
+            [only] => *only,
+            all => digest(&SHA256, &all.iter().flat_map(|each| each.as_ref()).copied().collect::<Vec<u8>>()),
+        };
+        whole.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub(crate) fn error(&self, place: Place, problem: Problem) {
+        let mut errors = self.errors.borrow_mut();
+        if errors.len() < MAX_FINDINGS {
+            errors.push((place, problem));
+        } else {
+            self.omitted.set(self.omitted.get() + 1);
+        }
+    }
+
+    pub(crate) fn has_errors(&self) -> bool {
+        !self.errors.borrow().is_empty()
+    }
+
+    pub(crate) fn finish(self) -> Findings {
+        let mut all: Vec<_> =
+            self.errors.take().into_iter().map(|(at, problem)| (at, Severity::Error, problem)).collect();
+        all.sort();
+        // An alias repeats its anchor's mistakes, at the anchor's place.
+        all.dedup();
+        let files = self.files.take();
+        let lines: Vec<Vec<&str>> = files.iter().map(|(_, text)| text.lines().collect()).collect();
+        let finding = |(place, severity, problem): (Place, Severity, Problem)| {
+            let (file, line, column) = (place.file as usize, place.line as usize, place.column as usize);
+            let text = lines.get(file).and_then(|lines| lines.get(line.saturating_sub(1))).unwrap_or(&"");
+            Finding {
+                severity,
+                file: files.get(file).map(|(name, _)| name.clone()).unwrap_or_default(),
+                line,
+                column: column + 1,
+                message: problem.message,
+                help: problem.help,
+                excerpt: Excerpt::new(text, column, place.width as usize),
+            }
+        };
+        Findings { list: all.into_iter().map(finding).collect(), omitted: self.omitted.get() }
+    }
+}

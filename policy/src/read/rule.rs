@@ -1,0 +1,140 @@
+//! Reads one rule, and refuses keys that contradict one another.
+
+use super::fields::{Fields, items};
+use super::tree::Value;
+use super::values::{self, boolean, keyword, number};
+use super::{Problem, hosts};
+use crate::bounds::MAX_PATTERN_BYTES;
+use crate::{
+    Access, DataClass, HostPattern, Limits, PathPattern, Ports, Preset, Protocol, QueryPattern, Redirects, Rule,
+};
+
+/// The keys that can be enforced only on HTTP.
+const HTTP_KEYS: &[&str] = &["methods", "paths", "query", "preset", "lockfile", "data"];
+
+pub(super) fn deny(fields: &Fields<'_>, position: String) -> Option<Rule> {
+    let host = fields.require("host", hosts::pattern);
+    let mut rule = Rule::new(host.clone().unwrap_or(HostPattern::Any), Ports::all(), position, fields.place);
+    shared_keys(fields, &mut rule);
+    host.map(|_| rule)
+}
+
+pub(super) fn allow(fields: &Fields<'_>, position: String) -> Option<Rule> {
+    let host = fields.require("host", hosts::granting_pattern);
+    let mut rule = Rule::new(host.clone().unwrap_or(HostPattern::Any), Ports::one(443), position, fields.place);
+    fields.set("protocol", &mut rule.protocol, keyword(Protocol::ALL));
+    rule.preset = fields.get("preset", keyword(Preset::ALL));
+    match (rule.protocol, rule.preset) {
+        (Protocol::Http, _) => rule.ports = Ports::one(80),
+        (Protocol::Auto, Some(Preset::Apt)) => rule.ports = Ports::from_ranges(vec![(80, 80), (443, 443)])?,
+        _ => {}
+    }
+    shared_keys(fields, &mut rule);
+    fields.set("access", &mut rule.access, keyword(Access::ALL));
+    fields.set("websocket", &mut rule.websocket, boolean);
+    fields.set("inspect", &mut rule.inspect, boolean);
+    fields.set("redirects", &mut rule.redirects, keyword(Redirects::ALL));
+    rule.addresses = fields.list("addresses", hosts::range);
+    rule.dns_types = fields.list("dns_types", values::record_type);
+    rule.data = fields.list("data", keyword(DataClass::ALL));
+    rule.require_approval = approval(fields).unwrap_or(0);
+    limits(fields, &mut rule.limits);
+    contradictions(fields, &rule);
+    host.map(|_| rule)
+}
+
+fn shared_keys(fields: &Fields<'_>, rule: &mut Rule) {
+    if let Some(ports) = ports(fields) {
+        rule.ports = ports;
+    }
+    rule.methods = fields.filled_list("methods", values::method);
+    rule.paths = fields.filled_list("paths", |text| PathPattern::parse(text).map_err(Problem::new));
+    rule.query = query(fields).unwrap_or_default();
+    rule.id = fields.get("id", values::identifier);
+    rule.reason = fields.get("reason", values::text);
+    rule.expires_at = fields.get("expires_at", values::time);
+    if let Some(id) = &rule.id {
+        rule.label.clone_from(id);
+    }
+}
+
+pub(super) fn ports(fields: &Fields<'_>) -> Option<Ports> {
+    Ports::from_ranges(fields.filled_list("ports", hosts::port_range)?)
+}
+
+fn query(fields: &Fields<'_>) -> Option<Vec<QueryPattern>> {
+    let entries = match &fields.node("query")?.value {
+        Value::Map(entries) if entries.iter().all(|entry| !items(&entry.node).is_empty()) && !entries.is_empty() => {
+            entries
+        }
+        _ => {
+            let help = "write, for example, `query: {service: git-upload-pack, page: \"*\"}`";
+            fields.error("query", Problem::new("`query` maps each parameter to its values").help(help));
+            return None;
+        }
+    };
+    let value = |text: &str| match text.len() {
+        ..=MAX_PATTERN_BYTES => Ok(text.to_owned()),
+        _ => Err(Problem::new(format!("a query value has at most {MAX_PATTERN_BYTES} bytes"))),
+    };
+    let patterns = entries.iter().map(|entry| QueryPattern {
+        key: entry.key.to_string(),
+        values: items(&entry.node).iter().filter_map(|item| fields.parse(&entry.key, item, value)).collect(),
+    });
+    Some(patterns.collect())
+}
+
+fn approval(fields: &Fields<'_>) -> Option<u8> {
+    match fields.node("require_approval")?.value {
+        Value::Map(_) => {
+            fields.section("require_approval", "`require_approval`", |f| f.require("approvers", values::approvers))?
+        }
+        _ => fields.get("require_approval", boolean).map(u8::from),
+    }
+}
+
+pub(super) fn limits(parent: &Fields<'_>, limits: &mut Limits) {
+    parent.section("limits", "`limits`", |fields| {
+        let count = number::<u32>(1, u32::MAX.into());
+        fields.set("requests_per_second", &mut limits.requests_per_second, |text| {
+            count(text).map(std::num::NonZeroU32::new)
+        });
+        fields.set("connections", &mut limits.connections, &count);
+        fields.set("upload_bytes", &mut limits.upload_bytes, values::bytes);
+        fields.set("download_bytes", &mut limits.download_bytes, values::bytes);
+        fields.set("distinct_names", &mut limits.distinct_names, &count);
+    });
+}
+
+fn contradictions(fields: &Fields<'_>, rule: &Rule) {
+    let refuse = |key: &str, message: &str, help: &str| fields.error(key, Problem::new(message).help(help));
+    if rule.protocol == Protocol::Tcp {
+        let switches =
+            [("inspect", rule.inspect), ("websocket", rule.websocket), ("require_approval", rule.require_approval > 0)];
+        let keys = HTTP_KEYS.iter().map(|&key| (key, fields.has(key))).chain(switches);
+        for (key, _) in keys.filter(|&(_, is_set)| is_set) {
+            refuse(
+                key,
+                &format!("`{key}` cannot be enforced on the opaque bytes of `protocol: tcp`"),
+                "remove one of the two",
+            );
+        }
+    }
+    if fields.has("access") && !fields.has("preset") {
+        refuse("access", "`access` needs a `preset`", "add one, or use `methods`");
+    }
+    if let Some(preset) = rule.preset
+        && rule.access == Access::Publish
+        && preset.routes().iter().all(|route| route.access == Access::Download)
+    {
+        refuse("access", &format!("the {preset} protocol has no way to publish"), "remove `access`");
+    }
+    if matches!(rule.host, HostPattern::Net(_)) {
+        for key in ["addresses", "dns_types"].into_iter().filter(|key| fields.has(key)) {
+            refuse(key, &format!("`{key}` is about names, and this rule is for addresses"), "remove it");
+        }
+    }
+    if rule.websocket && rule.methods.as_ref().is_some_and(|methods| methods.iter().all(|method| method != "GET")) {
+        refuse("websocket", "a WebSocket opens with GET, which `methods` leaves out", "add GET");
+    }
+}

@@ -1,0 +1,86 @@
+//! Judges one HTTP request against one rule. An allow must hold however a server reads it; a deny, in any reading.
+
+mod glob;
+mod path;
+mod query;
+
+pub use path::PathPattern;
+pub(crate) use path::{Clarity, Readings};
+pub use query::QueryPattern;
+
+use crate::manifest::is_read;
+use crate::{Reason, Request, Rule};
+
+/// A request, read once for all the rules that look at it.
+pub(crate) struct Parsed<'a> {
+    pub(crate) request: Request<'a>,
+    pub(crate) path: Readings<'a>,
+    /// Other methods that a server might act on, in upper case.
+    overrides: Vec<String>,
+}
+
+/// A rule's yes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Admitted {
+    pub(crate) needs_body: bool,
+}
+
+impl<'a> Parsed<'a> {
+    pub(crate) fn new(request: Request<'a>) -> Parsed<'a> {
+        let in_headers = request.method_overrides.iter().flat_map(|value| value.split(',')).map(str::to_owned);
+        let in_query = request.query.into_iter().flat_map(|query| query::values_of(query, "_method"));
+        let overrides = in_headers.chain(in_query.map(|value| String::from_utf8_lossy(&value).into_owned()));
+        let overrides = overrides.map(|method| method.trim().to_uppercase()).filter(|method| !method.is_empty());
+        Parsed { request, path: Readings::of(request.path), overrides: overrides.collect() }
+    }
+
+    pub(crate) fn methods(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.request.method).chain(self.overrides.iter().map(String::as_str))
+    }
+
+    pub(crate) fn query(&self) -> &str {
+        self.request.query.unwrap_or_default()
+    }
+
+    /// Whether the connection would go on to carry requests that nobody judges, as after `Upgrade: h2c`.
+    pub(crate) fn escapes_http(&self) -> bool {
+        self.request.upgrade.is_some_and(|protocol| !protocol.trim().eq_ignore_ascii_case("websocket"))
+            || self.request.method.eq_ignore_ascii_case("CONNECT")
+    }
+
+    /// Whether an allow rule grants this request.
+    pub(crate) fn admitted_by(&self, rule: &Rule) -> Result<Admitted, Reason> {
+        if !rule.limits_requests() {
+            return Ok(Admitted::default());
+        }
+        let listed = |method: &str| match &rule.methods {
+            Some(methods) => methods.iter().any(|listed| listed == method),
+            None => !rule.capped_to_reads || is_read(method),
+        };
+        if !self.methods().all(listed) || (self.request.has_body && is_read(self.request.method)) {
+            return Err(Reason::MethodNotAllowed);
+        }
+        let admitted = rule.preset.map_or(Ok(Admitted::default()), |preset| preset.admits(self, rule.access))?;
+        let slack_is_harmless = rule.paths.is_none() && rule.preset.is_some_and(|preset| preset.sends_slack_paths());
+        if self.path.clarity > if slack_is_harmless { Clarity::Slack } else { Clarity::Clear }
+            || rule.paths.as_ref().is_some_and(|paths| !self.path.within(paths))
+            || !rule.query.iter().all(|pattern| pattern.holds(self.query()))
+        {
+            return Err(Reason::PathNotAllowed);
+        }
+        if self.escapes_http() || (self.request.upgrade.is_some() && !rule.websocket) {
+            return Err(Reason::ProtocolNotAllowed);
+        }
+        Ok(admitted)
+    }
+
+    /// Whether any server could take this for a request that the rule describes.
+    pub(crate) fn touches(&self, rule: &Rule) -> bool {
+        let listed =
+            |methods: &Vec<String>| self.methods().any(|sent| methods.iter().any(|m| m.eq_ignore_ascii_case(sent)));
+        rule.methods.as_ref().is_none_or(listed)
+            && rule.paths.as_ref().is_none_or(|paths| self.path.touch(paths))
+            && rule.query.iter().all(|pattern| pattern.touches(self.query()))
+            && rule.preset.is_none_or(|preset| preset.touches(self, rule.access))
+    }
+}

@@ -1,0 +1,181 @@
+//! Path patterns, and the ways a server might read a path. An allow needs every reading; a deny needs only one.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use percent_encoding::percent_decode;
+
+use super::glob;
+use crate::bounds::{MAX_DECODINGS, MAX_PATTERN_BYTES};
+
+/// Stands for `%2F` in the reading where it does not part segments. A path with a real NUL is ambiguous.
+const INNER_SLASH: u8 = 0;
+
+/// How far servers may disagree about a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Clarity {
+    Clear,
+    /// It has `//` or `/./`, which some servers drop.
+    Slack,
+    /// It has `..`, a backslash, a control byte or a broken escape, so it could lead anywhere.
+    Ambiguous,
+}
+
+/// A request's path, read in every way that a server might.
+pub(crate) struct Readings<'a> {
+    pub(crate) clarity: Clarity,
+    /// Split at the slashes that were sent, then decoded once.
+    plain: Cow<'a, [u8]>,
+    /// Decoded before splitting, decoded again, without `;parameters`, or cut at a decoded `?`.
+    others: Vec<Vec<u8>>,
+}
+
+impl<'a> Readings<'a> {
+    pub(crate) fn of(path: &'a str) -> Readings<'a> {
+        let raw = path.as_bytes();
+        let mut clarity = clarity_of(raw);
+        if !path.starts_with('/') || path.contains('#') || has_broken_escape(raw) {
+            clarity = Clarity::Ambiguous;
+        } else if path.contains("//") {
+            clarity = clarity.max(Clarity::Slack);
+        }
+        if !path.contains(['%', ';']) {
+            return Readings { clarity, plain: Cow::Borrowed(raw), others: Vec::new() };
+        }
+
+        let mut others = vec![raw.to_vec()];
+        for round in 0..=MAX_DECODINGS {
+            let Some(Cow::Owned(decoded)) = others.last().map(|last| Cow::from(percent_decode(last))) else { break };
+            if round == MAX_DECODINGS || (round == 0 && str::from_utf8(&decoded).is_err()) {
+                clarity = Clarity::Ambiguous;
+            }
+            others.push(decoded);
+        }
+        // Parameters may be dropped before decoding, so the raw path gives that reading and no other.
+        others.swap_remove(0);
+        others.push(percent_decode(&without_parameters(raw)).collect());
+        others.extend(others.iter().map(|reading| without_parameters(reading)).collect::<Vec<_>>());
+        others.extend(others.iter().filter_map(|reading| before_query(reading)).collect::<Vec<_>>());
+        others.sort_unstable();
+        others.dedup();
+        let clarity = others.iter().map(|reading| clarity_of(reading)).fold(clarity, Clarity::max);
+        Readings { clarity, plain: Cow::Owned(decode_segments(raw)), others }
+    }
+
+    /// Whether every reading matches one of the patterns.
+    pub(crate) fn within(&self, patterns: &[PathPattern]) -> bool {
+        patterns.iter().any(|pattern| matches(&pattern.plain, &self.plain))
+            && self.others.iter().all(|reading| patterns.iter().any(|pattern| matches(&pattern.split, reading)))
+    }
+
+    /// Whether any server could take this for a path that one of the patterns matches.
+    pub(crate) fn touch(&self, patterns: &[PathPattern]) -> bool {
+        let touches = |reading: &[u8]| {
+            let folded = folded(reading);
+            patterns.iter().any(|pattern| matches(&pattern.plain, reading) || matches(&pattern.folded, &folded))
+        };
+        self.clarity == Clarity::Ambiguous || touches(&self.plain) || self.others.iter().any(|other| touches(other))
+    }
+}
+
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    path.split(|&byte| byte == b'/')
+}
+
+fn clarity_of(path: &[u8]) -> Clarity {
+    if path.iter().any(|&byte| byte == b'\\' || byte.is_ascii_control()) {
+        return Clarity::Ambiguous;
+    }
+    let of_segment = |segment: &[u8]| match segment {
+        b"." => Clarity::Slack,
+        // Windows drops trailing dots and spaces, so `.. ` and `...` climb too.
+        [b'.', b'.', rest @ ..] if rest.iter().all(|byte| b". ".contains(byte)) => Clarity::Ambiguous,
+        _ => Clarity::Clear,
+    };
+    segments(path).map(of_segment).fold(Clarity::Clear, Clarity::max)
+}
+
+fn has_broken_escape(path: &[u8]) -> bool {
+    let is_escape = |rest: &[u8]| matches!(rest, [a, b, ..] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+    !path.split(|&byte| byte == b'%').skip(1).all(is_escape)
+}
+
+fn decode_segments(path: &[u8]) -> Vec<u8> {
+    let decode = |segment| percent_decode(segment).map(|byte| if byte == b'/' { INNER_SLASH } else { byte }).collect();
+    segments(path).map(decode).collect::<Vec<Vec<u8>>>().join(&b'/')
+}
+
+fn without_parameters(path: &[u8]) -> Vec<u8> {
+    segments(path).filter_map(|segment| segment.split(|&byte| byte == b';').next()).collect::<Vec<_>>().join(&b'/')
+}
+
+fn before_query(path: &[u8]) -> Option<Vec<u8>> {
+    path.get(..path.iter().position(|byte| b"?#".contains(byte))?).map(<[u8]>::to_vec)
+}
+
+/// The path as the most forgiving server reads it: no case, no empty segments, no trailing dots or spaces.
+fn folded(path: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(path).to_uppercase().to_lowercase();
+    let kept = text.split(['/', INNER_SLASH.into()]).map(|segment| segment.trim_end_matches(['.', ' ']));
+    kept.filter(|segment| !segment.is_empty()).flat_map(|segment| ["/", segment]).collect::<String>().into_bytes()
+}
+
+fn matches(pattern: &[u8], path: &[u8]) -> bool {
+    let same = |part: &[u8], segment: &[u8]| {
+        if segment.is_empty() { part.is_empty() } else { glob::matches_bytes(part, segment) }
+    };
+    glob::matches(segments(pattern), segments(path), |&part| part == b"**", same)
+}
+
+/// A path in which `*` stands for one segment or part of one, and `**` for any number of segments.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PathPattern {
+    text: Box<str>,
+    /// The pattern under each way of reading a path, so that like is compared with like.
+    plain: Box<[u8]>,
+    split: Box<[u8]>,
+    folded: Box<[u8]>,
+}
+
+impl PathPattern {
+    /// The error says what a pattern must look like.
+    pub fn parse(text: &str) -> Result<PathPattern, &'static str> {
+        if !text.starts_with('/') {
+            Err("a path starts with `/`")
+        } else if text.len() > MAX_PATTERN_BYTES {
+            Err("a path pattern has at most 1024 bytes")
+        } else if text.contains(['?', '#']) {
+            Err("a path has no `?` or `#`; parameters go under `query`")
+        } else if text.split('/').any(|segment| segment.contains("**") && segment != "**") {
+            Err("`**` stands alone between slashes, as in `/v1/**`")
+        } else if Readings::of(text).clarity != Clarity::Clear || text.contains(';') {
+            Err("a path has no `.` or `..` segment, doubled slash, backslash, semicolon or broken `%` escape")
+        } else if text.to_ascii_lowercase().contains("%2a") {
+            Err("a literal asterisk cannot be matched; `*` covers it")
+        } else {
+            Ok(PathPattern::new(text))
+        }
+    }
+
+    pub(crate) fn new(text: &str) -> PathPattern {
+        let split: Box<[u8]> = percent_decode(text.as_bytes()).collect();
+        let (plain, folded) = (decode_segments(text.as_bytes()).into(), folded(&split).into());
+        PathPattern { text: text.into(), plain, split, folded }
+    }
+
+    /// Whether this raw path is unambiguous and matches however it is read.
+    pub fn matches(&self, path: &str) -> bool {
+        let readings = Readings::of(path);
+        readings.clarity == Clarity::Clear && readings.within(std::slice::from_ref(self))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}

@@ -1,0 +1,67 @@
+//! Words the narrowest rule that would allow a denied question. It never holds a query's values.
+
+use serde_json::json;
+
+use crate::manifest::RECORD_TYPES;
+use crate::request::Parsed;
+use crate::{AddressClass, HOST_ALIAS, Host, PathPattern, Question, Reason, Request, Wire, address};
+
+/// One line of YAML for `network.allow`, or `None` where no rule would help or none should be written.
+pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
+    use Reason::*;
+    let mendable = matches!(
+        reason,
+        HostNotAllowed
+            | PortNotAllowed
+            | MethodNotAllowed
+            | PathNotAllowed
+            | ProtocolNotAllowed
+            | PrivateAddress
+            | RedirectBlocked
+    );
+    let class = question.destination().map(AddressClass::of);
+    if !mendable || class == Some(AddressClass::Metadata) {
+        return None;
+    }
+
+    let mut keys = vec![format!("host: {}", scalar(&question.host.to_string()))];
+    keys.extend(question.port.filter(|&port| port != 443).map(|port| format!("ports: [{port}]")));
+    if question.wire == Some(Wire::Opaque) {
+        keys.push("protocol: tcp".into());
+    } else if let Some(request) =
+        question.request.filter(|_| !matches!(reason, HostNotAllowed | PortNotAllowed | PrivateAddress))
+    {
+        keys.extend(request_keys(request)?);
+    }
+    if let Some(kind) = question.record_type.filter(|kind| ![1, 28, 64, 65].contains(kind)) {
+        let (name, _) = RECORD_TYPES.iter().find(|(_, number)| *number == kind)?;
+        keys.push(format!("dns_types: [{name}]"));
+    }
+    if let (Host::Name(name), Some(address)) = (question.host, question.address)
+        && class != Some(AddressClass::Public)
+        && name.as_str() != HOST_ALIAS
+    {
+        keys.push(format!("addresses: [{}]", scalar(&address::translated(address).to_string())));
+    }
+    Some(format!("{{{}}}", keys.join(", ")))
+}
+
+fn request_keys(request: Request<'_>) -> Option<Vec<String>> {
+    let parsed = Parsed::new(request);
+    let is_disguised = parsed.methods().any(|method| method != request.method)
+        || (request.has_body && crate::manifest::is_read(request.method));
+    let is_plain_method = request.method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-');
+    // An asterisk that the client chose would become a wildcard in the rule.
+    if is_disguised || !is_plain_method || parsed.escapes_http() || request.path.contains('*') {
+        return None;
+    }
+    let path = PathPattern::parse(request.path).ok().filter(|pattern| pattern.matches(request.path))?;
+    let mut keys = vec![format!("methods: [{}]", request.method), format!("paths: [{}]", json!(path.as_str()))];
+    keys.extend(request.upgrade.map(|_| "websocket: true".into()));
+    Some(keys)
+}
+
+/// Quotes a host where YAML would read it as something else.
+fn scalar(host: &str) -> String {
+    if host.contains(':') || host.starts_with('-') || host == "null" { json!(host).to_string() } else { host.into() }
+}
