@@ -10,3 +10,25 @@ pub(crate) const NETLINK_ANSWER: Duration = Duration::from_secs(5);
 
 /// Enough of a refused packet for an IP header with options, and the ports after it. No payload is wanted.
 pub(crate) const REFUSED_PACKET_PREFIX: u32 = 64;
+
+/// Reports taken at one go, so that a flood of refused packets cannot keep signals waiting. It is more than the
+/// socket's buffer holds by default.
+pub(crate) const REFUSALS_AT_ONCE: usize = 1024;
+
+/// Descriptors in one message between the sandbox's processes: eight listeners and two netlink sockets, with room.
+pub(crate) const DESCRIPTORS: usize = 16;
+
+/// From SIGTERM to SIGKILL when the time is up: enough to flush files, and egress has already ended.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
+
+/// How often protected paths are looked at again, to catch one that has appeared since.
+pub(crate) const RESEAL: Duration = Duration::from_secs(1);
+
+/// A signal that reaches both init and the supervisor within this time was sent once, to their process group.
+pub(crate) const SAME_SIGNAL: Duration = Duration::from_millis(500);
+
+/// The kernel's own limit on symbolic links in one path.
+pub(crate) const LINKS: usize = 40;
+
+/// Brokered `connect` calls in progress. One blocks only while a server in the sandbox has a full backlog.
+pub(crate) const CONNECTS: usize = 256;

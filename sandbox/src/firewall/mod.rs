@@ -69,7 +69,7 @@ pub fn refused_packets() -> Result<Option<u64>, Error> {
 }
 
 /// Installs the rules in a namespace that holds the workload alone, whose addresses are loopback and `own`.
-pub fn enclose(ports: Ports, own: &[IpAddr]) -> Result<Refusals, Error> {
+pub(crate) fn enclose(ports: Ports, own: &[IpAddr]) -> Result<Refusals, Error> {
     let socket = open()?;
     let own = own.iter().map(|address| (*address, if address.is_ipv4() { 32 } else { 128 }));
     let local: Vec<Rule> = LOOPBACK.into_iter().chain(own).map(|range| any().destination(range).accept()).collect();

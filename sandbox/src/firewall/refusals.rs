@@ -50,7 +50,8 @@ impl Refusals {
             Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => Some(Vec::new()),
             received => received.ok(),
         });
-        datagrams.flatten().filter_map(|report| parse(attribute(report.body.get(4..)?, libc::NFULA_PAYLOAD as u16)?))
+        let reports = datagrams.take(bounds::REFUSALS_AT_ONCE).flatten();
+        reports.filter_map(|report| parse(attribute(report.body.get(4..)?, libc::NFULA_PAYLOAD as u16)?))
     }
 
     /// How many packets were refused in all, reported or not.

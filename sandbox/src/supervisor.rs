@@ -1,0 +1,183 @@
+//! The sandbox from outside. Dropping it, or the death of the thread that made it, ends every process inside.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
+use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+
+use crate::channel::{Channel, Order, Report};
+use crate::error::{Error, Step};
+use crate::firewall::{Refusal, Refusals};
+use crate::init::{self, FORWARDED};
+use crate::network::{Listeners, Network, Ports};
+use crate::plan::{Outcome, Plan};
+use crate::system::process::{Signals, fork, stop_ignoring};
+use crate::terminal::Terminal;
+
+const NAMESPACES: i32 =
+    libc::CLONE_NEWUSER | libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+
+/// Namespaces with a network, waiting for a command.
+pub struct Sandbox {
+    init: Init,
+    refusals: Refusals,
+    /// The signal mask that the caller had.
+    mask: Signals,
+}
+
+struct Init {
+    pid: Pid,
+    channel: Channel,
+}
+
+impl Sandbox {
+    /// Makes the namespaces and returns the listeners inside them, which the caller serves from outside.
+    ///
+    /// It must be called before any thread is started. It blocks the signals that `run` passes on.
+    pub fn create(ports: Ports) -> Result<(Self, Listeners), Error> {
+        check_streams()?;
+        stop_ignoring(libc::SIGCHLD);
+        let mask = Signals::of(&[FORWARDED, &[libc::SIGTTIN, libc::SIGTTOU]].concat()).mask(libc::SIG_BLOCK);
+        let (channel, inner) = Channel::pair().step("open a channel to the sandbox")?;
+        let user = (process::geteuid(), process::getegid());
+        let mut channel = Some(channel);
+        let child = || {
+            // Otherwise init would not see the end of the channel if this process died early.
+            channel.take();
+            init::main(&inner, user, ports, mask)
+        };
+        let pid = fork(NAMESPACES, child).step("create namespaces").map_err(|error| error.with_remedy(remedy()))?;
+        drop(inner);
+        let init = Init { pid, channel: channel.ok_or_else(lost)? };
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect outgate's memory")?;
+        let (_, descriptors) = init.report()?;
+        let Network { listeners, refusals } = Network::from_descriptors(descriptors).ok_or_else(lost)?;
+        Ok((Self { init, refusals, mask }, listeners))
+    }
+
+    /// Runs the command to its end, passing on signals and telling `refused` of packets as the firewall refuses them.
+    ///
+    /// Returns also how many more were refused than it told of, which happens in a flood.
+    pub fn run(self, plan: Plan, mut refused: impl FnMut(Refusal)) -> Result<(Outcome, u64), Error> {
+        let Self { init, refusals, mask } = self;
+        let mut terminal = Terminal::open();
+        if let Some(terminal) = &mut terminal {
+            terminal.hand_over(init.pid);
+        }
+        let mut told = 0;
+        let mut tell = || told += refusals.waiting().map(&mut refused).count() as u64;
+        let outcome = init.supervise(plan, terminal.as_ref(), &refusals, &mut tell);
+        drop(init);
+        drop(terminal);
+        tell();
+        // A signal that came too late for the command must not cut outgate's own ending short.
+        if let Ok(late) = Signals::of(FORWARDED).queue() {
+            while late.take().is_some() {}
+        }
+        mask.mask(libc::SIG_SETMASK);
+        Ok((outcome?, refusals.total().step("count refused packets")?.saturating_sub(told)))
+    }
+}
+
+impl Init {
+    fn supervise(
+        &self,
+        plan: Plan,
+        terminal: Option<&Terminal>,
+        refusals: &Refusals,
+        tell: &mut impl FnMut(),
+    ) -> Result<Outcome, Error> {
+        let signals = Signals::of(FORWARDED).queue().step("watch for signals")?;
+        self.channel.send(&Order::Start(Box::new(plan)), &[]).step("start the command")?;
+        loop {
+            let mut watched = [&self.channel as &dyn std::os::fd::AsFd, &signals, refusals]
+                .map(|source| PollFd::from_borrowed_fd(source.as_fd(), PollFlags::IN));
+            rustix::io::retry_on_intr(|| poll(&mut watched, None)).step("wait for the command")?;
+            tell();
+            while let Some(signal) = signals.take() {
+                self.order(&Order::Signal(signal));
+            }
+            if watched[0].revents().is_empty() {
+                continue;
+            }
+            match (self.report()?.0, terminal) {
+                (Report::Ended(outcome), _) => return Ok(outcome),
+                (Report::Stopped, Some(terminal)) => {
+                    terminal.suspend();
+                    self.order(&Order::Continue);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// This fails only if init has ended, and then its last report says how.
+    fn order(&self, order: &Order) {
+        self.channel.send(order, &[]).ok();
+    }
+
+    fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
+        match self.channel.receive().step("hear from the sandbox")?.ok_or_else(lost)? {
+            (Report::Failed(why), _) => Err(Error(why)),
+            report => Ok(report),
+        }
+    }
+}
+
+impl Drop for Init {
+    /// The kernel ends every process of a PID namespace before it lets the first be waited for.
+    fn drop(&mut self) {
+        process::kill_process(self.pid, Signal::KILL).ok();
+        rustix::io::retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty())).ok();
+    }
+}
+
+/// Ends this process by SIGINT. A shell abandons its script only if the command died that way.
+pub fn die_of_interrupt() {
+    stop_ignoring(libc::SIGINT);
+    process::kill_process(process::getpid(), Signal::INT).ok();
+}
+
+fn lost() -> Error {
+    Error("the sandbox's first process ended unexpectedly".into())
+}
+
+/// A socket keeps the network that it was made in and can be pointed elsewhere; a folder keeps the caller's mounts.
+fn check_streams() -> Result<(), Error> {
+    use rustix::stdio::{stderr, stdin, stdout};
+    for (name, stream) in [("input", stdin()), ("output", stdout()), ("error", stderr())] {
+        let leads_out = match rustix::fs::fstat(stream).map(|found| FileType::from_raw_mode(found.st_mode)) {
+            Ok(FileType::Socket) => {
+                sockopt::socket_domain(stream) != Ok(AddressFamily::UNIX)
+                    || sockopt::socket_type(stream) == Ok(SocketType::DGRAM)
+            }
+            kind => kind == Ok(FileType::Directory),
+        };
+        if leads_out {
+            let error = Error(format!("standard {name} is a socket or folder that would lead out of the sandbox"));
+            return Err(error.with_remedy("Put a pipe in between, as in `cat | outgate run … | cat`."));
+        }
+    }
+    Ok(())
+}
+
+/// What to do about a system that denies user namespaces, or the privileges within one.
+pub(crate) fn remedy() -> &'static str {
+    let is = |setting: &str, value: &str| fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|is| is.trim() == value);
+    let filtered = fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
+    if is("user/max_user_namespaces", "0") {
+        "User namespaces are switched off. Allow them with `sudo sysctl user.max_user_namespaces=10000`."
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "User namespaces are for root only. Allow them with `sudo sysctl kernel.unprivileged_userns_clone=1`."
+    } else if !filtered && is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts user namespaces. Give outgate the profile in docs/sandbox.md, or allow them for all with \
+         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+    } else {
+        "run needs user namespaces, which containers and other sandboxes usually forbid. Start Docker with \
+         `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, \
+         or use `outgate lockdown` and `outgate serve` there."
+    }
+}
