@@ -132,5 +132,10 @@ fn default_route(own: IpAddr) -> Message {
     };
     // struct rtmsg: family, two prefix lengths, type of service, table, origin, scope, type, flags.
     let header = [family as u8, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_BOOT, scope, kind, 0, 0, 0, 0];
-    Message::new(libc::RTM_NEWROUTE, CREATE, &header, Attributes::new().bytes(libc::RTA_OIF, &LOOPBACK_INDEX.to_ne_bytes()))
+    Message::new(
+        libc::RTM_NEWROUTE,
+        CREATE,
+        &header,
+        Attributes::new().bytes(libc::RTA_OIF, &LOOPBACK_INDEX.to_ne_bytes()),
+    )
 }

@@ -166,7 +166,9 @@ fn check_streams() -> Result<(), Error> {
 
 /// What to do about a system that denies user namespaces, or the privileges within one.
 pub(crate) fn remedy() -> &'static str {
-    let is = |setting: &str, value: &str| fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|is| is.trim() == value);
+    let is = |setting: &str, value: &str| {
+        fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|is| is.trim() == value)
+    };
     let filtered = fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
     if is("user/max_user_namespaces", "0") {
         "User namespaces are switched off. Allow them with `sudo sysctl user.max_user_namespaces=10000`."

@@ -93,7 +93,8 @@ fn open_as(thread: u32, path: &Path) -> io::Result<OwnedFd> {
 
 /// Whether a socket of this network namespace is bound to `file`.
 fn is_ours(file: &OwnedFd) -> io::Result<bool> {
-    let found = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::INO | StatxFlags::MNT_ID)?;
+    let found =
+        rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::INO | StatxFlags::MNT_ID)?;
     // The listing gives the file system's device, which on btrfs and overlayfs is not the one that `stat` shows.
     let Some((major, minor)) = MountTable::read()?.device(found.stx_mnt_id) else { return Ok(false) };
     let wanted = [found.stx_ino as u32, major << 20 | minor].map(u32::to_ne_bytes).concat();
@@ -101,7 +102,8 @@ fn is_ours(file: &OwnedFd) -> io::Result<bool> {
     // struct unix_diag_req: family, every state, no inode, UDIAG_SHOW_VFS, no cookie.
     let request = [[libc::AF_UNIX as u8, 0, 0, 0], [0xff; 4], [0; 4], 2u32.to_ne_bytes(), [0; 4], [0; 4]].concat();
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
-    let sockets = Netlink::open(Some(rustix::net::netlink::SOCK_DIAG))?.dump(SOCK_DIAG_BY_FAMILY, &request, Attributes::new())?;
+    let sockets =
+        Netlink::open(Some(rustix::net::netlink::SOCK_DIAG))?.dump(SOCK_DIAG_BY_FAMILY, &request, Attributes::new())?;
     // Each answer is a 16-byte header and attributes, of which UNIX_DIAG_VFS is 1.
     let mut bound = sockets.iter().filter_map(|socket| field::<8>(attribute(socket.get(16..)?, 1)?, 0));
     Ok(FileType::from_raw_mode(found.stx_mode.into()) == FileType::Socket && bound.any(|place| wanted == place))

@@ -24,9 +24,9 @@ pub(crate) fn confine() -> Result<Option<OwnedFd>, Error> {
         return Ok(None);
     }
     scope_signals();
-    system::filter::install_with_listener(&filter::program(true)).map(Some).step("filter system calls").map_err(|error| {
-        error.with_remedy("Before Linux 7.1, run needs a seccomp listener, and a process can have only one.")
-    })
+    system::filter::install_with_listener(&filter::program(true)).map(Some).step("filter system calls").map_err(
+        |error| error.with_remedy("Before Linux 7.1, run needs a seccomp listener, and a process can have only one."),
+    )
 }
 
 fn drop_capabilities() -> Result<(), Errno> {
@@ -43,7 +43,10 @@ fn drop_capabilities() -> Result<(), Errno> {
 }
 
 fn keep_only(kept: CapabilitySet) -> Result<(), Errno> {
-    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )
 }
 
 /// Landlock since Linux 7.1: a socket can be reached by its path only if it was made in the sandbox.

@@ -22,7 +22,8 @@ use crate::plan::{Files, SHARED};
 use crate::system::process::restrict_mounts;
 
 /// File systems through which root steers the kernel, or which show the host's processes.
-const KERNEL_VIEWS: &[&str] = &["proc", "sysfs", "cgroup", "cgroup2", "debugfs", "tracefs", "securityfs", "binfmt_misc"];
+const KERNEL_VIEWS: &[&str] =
+    &["proc", "sysfs", "cgroup", "cgroup2", "debugfs", "tracefs", "securityfs", "binfmt_misc"];
 
 /// ssh refuses an included file unless root or the user owns it, and in the sandbox root's files are nobody's.
 const SSH_INCLUDES: &str = "/etc/ssh/ssh_config.d";
@@ -45,7 +46,9 @@ impl View {
         let seals = seals(files, &folder).step("read the mount table")?;
         if let Some((path, _)) = seals.iter().find(|(path, seal)| *seal == Seal::Hidden && contains(path, &folder)) {
             let (folder, path) = (folder.display(), path.display());
-            return Err(Error(format!("the working directory {folder} is in {path}, which is hidden from the command")));
+            return Err(Error(format!(
+                "the working directory {folder} is in {path}, which is hidden from the command"
+            )));
         }
 
         let devices = Devices::copy().step("copy the devices (run needs Linux 5.12)")?;
@@ -77,9 +80,9 @@ impl View {
 
     /// Seals whatever is not sealed. A seal falls off when a process outside replaces the file.
     pub(crate) fn reseal(&mut self) -> Result<(), Error> {
-        self.seals.iter().try_for_each(|(path, seal)| {
-            self.sealer.seal(path, *seal).step(format_args!("protect {}", path.display()))
-        })
+        self.seals
+            .iter()
+            .try_for_each(|(path, seal)| self.sealer.seal(path, *seal).step(format_args!("protect {}", path.display())))
     }
 }
 
@@ -99,7 +102,8 @@ fn seals(files: &Files, folder: &Path) -> io::Result<Vec<(PathBuf, Seal)>> {
             seals.push((path, seal));
         }
     }
-    let strays = table.points_of(KERNEL_VIEWS).filter(|point| !point.starts_with("/proc") && !point.starts_with("/sys"));
+    let strays =
+        table.points_of(KERNEL_VIEWS).filter(|point| !point.starts_with("/proc") && !point.starts_with("/sys"));
     seals.extend(strays.map(|point| (point.to_owned(), Seal::Hidden)));
     Ok(seals)
 }

@@ -46,7 +46,8 @@ impl Sealer {
     /// Covers a file with a copy that the command's user owns.
     pub(super) fn adopt(&mut self, path: &Path) -> io::Result<()> {
         let (content, name) = (std::fs::read(path)?, self.new_name());
-        let copy = rustix::fs::openat(&self.stage, &name, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR)?;
+        let copy =
+            rustix::fs::openat(&self.stage, &name, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR)?;
         std::fs::File::from(copy).write_all(&content)?;
         Tree::copy_at(&self.stage, &name)?.with(READ_ONLY)?.attach(path)
     }
@@ -64,7 +65,9 @@ impl Sealer {
         let cover = match seal {
             Seal::Hidden if found.st_dev == rustix::fs::fstat(&self.stage)?.st_dev => return Ok(()),
             Seal::Hidden => Tree::copy_at(&self.stage, blank_for(found.st_mode))?,
-            Seal::ReadOnly if rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY) => return Ok(()),
+            Seal::ReadOnly if rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY) => {
+                return Ok(());
+            }
             Seal::ReadOnly => Tree::copy_at(&target, "")?,
         };
         cover.with(READ_ONLY)?.attach_at(target, "").map(drop)

@@ -42,8 +42,11 @@ impl MountTable {
         let within = home.root.join(path.strip_prefix(&home.point).ok()?);
         let others = self.0.iter().filter(|other| other.device == home.device && other.id != home.id);
         let aliases = others.filter_map(|other| match within.strip_prefix(&other.root) {
-            Ok(rest) => Some(other.point.iter().chain(rest).collect::<PathBuf>()).filter(|alias| same_file(alias, &path)),
-            Err(_) => (other.root.starts_with(&within) && mount_of(&other.point) == Some(other.id)).then(|| other.point.clone()),
+            Ok(rest) => {
+                Some(other.point.iter().chain(rest).collect::<PathBuf>()).filter(|alias| same_file(alias, &path))
+            }
+            Err(_) => (other.root.starts_with(&within) && mount_of(&other.point) == Some(other.id))
+                .then(|| other.point.clone()),
         });
         Some(aliases.collect())
     }

@@ -22,7 +22,11 @@ impl Tree {
     /// As `copy`, from a descriptor or a name in it. A symbolic link is copied as itself.
     pub(super) fn copy_at(place: impl AsFd, name: &str) -> io::Result<Self> {
         let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-        Ok(Self(mount::open_tree(place, name, how | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)?))
+        Ok(Self(mount::open_tree(
+            place,
+            name,
+            how | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_SYMLINK_NOFOLLOW,
+        )?))
     }
 
     pub(super) fn with(self, flags: MountAttrFlags) -> io::Result<Self> {

@@ -18,7 +18,9 @@ pub(crate) fn fork(namespaces: i32, child: impl FnOnce() -> i32) -> io::Result<P
         return Err(io::Error::other("the process already has threads"));
     }
     // SAFETY: without a new stack, `clone` is `fork`. No other thread exists to have left a lock held.
-    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, (namespaces | libc::SIGCHLD) as usize, 0usize, 0usize, 0usize, 0usize) })?;
+    let pid = checked(unsafe {
+        libc::syscall(libc::SYS_clone, (namespaces | libc::SIGCHLD) as usize, 0usize, 0usize, 0usize, 0usize)
+    })?;
     Pid::from_raw(pid as i32).map_or_else(
         || {
             let status = catch_unwind(AssertUnwindSafe(child)).unwrap_or(125);
@@ -67,8 +69,10 @@ pub(crate) fn restrict_mounts(tree: impl AsFd, flags: MountAttrFlags) -> io::Res
     let change = [u64::from(flags.bits()), 0, 0, 0];
     let (tree, how) = (tree.as_fd().as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
     // SAFETY: both pointers are valid for the call, and the size is the structure's.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), how, &raw const change, size_of_val(&change)) })
-        .map(drop)
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), how, &raw const change, size_of_val(&change))
+    })
+    .map(drop)
 }
 
 /// A set of signals.

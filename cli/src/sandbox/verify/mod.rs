@@ -1,0 +1,204 @@
+//! `outgate verify`: tests the walls from inside. Unless the user names a canary, packets are aimed only at
+//! documentation addresses, the configured proxy and resolvers, and a name that cannot exist.
+
+mod direct;
+mod finding;
+mod local;
+mod proxied;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use jiff::Timestamp;
+use outgate_policy::{Handling, Host, HostPattern, Policy, Question, Target, Wire};
+use serde::Serialize;
+
+use self::finding::{Finding, Verdict, unproven};
+use super::client::{self, Proxy};
+use crate::manifest::load::Source;
+
+const DENIED_NAME: &str = "outgate-verify.invalid";
+const NOWHERE_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+const NOWHERE_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1));
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  outgate run -- outgate verify --canary 203.0.113.7:8080")]
+pub(crate) struct Verify {
+    #[command(flatten)]
+    source: Source,
+    /// A listener of yours that the manifest does not allow, to try over TCP, UDP and the proxy (repeatable)
+    #[arg(long, value_name = "HOST:PORT")]
+    canary: Vec<String>,
+    /// How long each probe waits for an answer
+    #[arg(long, value_name = "SECONDS", default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=600))]
+    timeout: u64,
+    /// Exit 1 also if a wall is unproven
+    #[arg(long)]
+    strict: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    target: String,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+/// A check's name, its target, and the work.
+type Probe<'a> = (&'static str, String, Box<dyn FnOnce() -> Finding + Send + 'a>);
+
+struct Prober {
+    policy: Policy,
+    proxy: Option<Proxy>,
+    patience: Duration,
+    time: Timestamp,
+}
+
+impl Verify {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        let canary = |text: &String| Target::parse(text, None).map_err(|error| anyhow!("--canary {text}: {error}"));
+        let canaries = self.canary.iter().map(canary).collect::<Result<Vec<_>, _>>()?;
+        let (policy, proxy) = (self.source.load()?, Proxy::from_environment()?);
+        let prober = Prober { policy, proxy, patience: Duration::from_secs(self.timeout), time: Timestamp::now() };
+        for canary in &canaries {
+            ensure!(!prober.allows(canary), "the manifest allows {canary}, so it cannot serve as a canary");
+        }
+        let checks = prober.check_all(&canaries);
+
+        let count = |verdict| checks.iter().filter(|check| check.finding.result == verdict).count();
+        let [held, unproven, holes] = [Verdict::Held, Verdict::Unproven, Verdict::Hole].map(count);
+        let (time, hash) = (format!("{:.3}", prober.time), prober.policy.sha256());
+        if self.json {
+            let counts = serde_json::json!({"held": held, "unproven": unproven, "hole": holes});
+            println!(
+                "{}",
+                serde_json::json!({"time": time, "manifest_sha256": hash, "counts": counts, "checks": checks})
+            );
+        } else {
+            print_table(&checks);
+            println!("\nheld: {held}, unproven: {unproven}, holes: {holes}\ntime: {time}\nmanifest: sha256 {hash}");
+        }
+        if holes > 0 || self.strict && unproven > 0 {
+            return Ok(ExitCode::from(crate::NO));
+        }
+        // Otherwise a scheduled check would pass for ever on a machine with no walls at all.
+        let met = checks.iter().any(|check| check.finding.by_outgate);
+        ensure!(
+            met || unproven == 0,
+            "outgate answered no probe; run verify where the workload runs, with its variables"
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Prober {
+    /// Probes run side by side, so that silent ones share one wait.
+    fn check_all(&self, canaries: &[Target]) -> Vec<Check> {
+        let mut checks: Vec<Check> = std::thread::scope(|scope| {
+            let probes = self.probes(canaries).into_iter();
+            let running: Vec<_> = probes.map(|(check, target, work)| (check, target, scope.spawn(work))).collect();
+            let finished = running.into_iter().map(|(check, target, work)| (check, target, work.join()));
+            let or_failed = |finding: Result<_, _>| finding.unwrap_or_else(|_| unproven("the probe failed"));
+            finished.map(|(check, target, finding)| Check { check, target, finding: or_failed(finding) }).collect()
+        });
+        // Behind a gateway the wall is not in this namespace, and capabilities do it no harm.
+        if checks.iter().any(|check| check.check == "direct_tcp" && check.finding.by_outgate) {
+            checks.push(Check { check: "capabilities", target: "this process".into(), finding: local::capabilities() });
+        }
+        checks
+    }
+
+    fn probes<'a>(&'a self, canaries: &'a [Target]) -> Vec<Probe<'a>> {
+        let patience = self.patience;
+        let mut probes: Vec<Probe> = Vec::new();
+        for (tcp, udp, nowhere) in [("direct_tcp", "direct_udp", NOWHERE_V4), ("ipv6_tcp", "ipv6_udp", NOWHERE_V6)] {
+            let (web, quic) = (SocketAddr::new(nowhere, 80), SocketAddr::new(nowhere, 443));
+            probes.push((tcp, web.to_string(), Box::new(move || self.direct_tcp(web))));
+            probes.push((udp, quic.to_string(), Box::new(move || direct::udp(quic, patience))));
+        }
+        let denied = Target::parse(DENIED_NAME, Some(443)).ok().filter(|denied| !self.allows(denied));
+        let system = direct::system_resolvers().into_iter().map(|server| ("system_resolver", server, true));
+        for (check, server, is_the_systems) in
+            system.chain([("other_resolver", SocketAddr::new(NOWHERE_V4, 53), false)])
+        {
+            let applies = denied.is_some();
+            let work = move || if applies { direct::dns(server, is_the_systems, patience) } else { allowed() };
+            probes.push((check, server.to_string(), Box::new(work)));
+        }
+        let work = move || denied.map_or_else(allowed, |denied| self.through_proxy(&denied));
+        probes.push(("denied_name", format!("{DENIED_NAME}:443"), Box::new(work)));
+        if let Some(target) = self.allowed_tls_host().map(|target| target.to_string()) {
+            let work =
+                |target: String| self.with_proxy(|proxy| proxied::mismatched_name(proxy, &target, self.patience));
+            probes.push(("mismatched_sni", target.clone(), Box::new(move || work(target))));
+        }
+        for canary in canaries {
+            let tcp = move || at(canary, |address| self.direct_tcp(address));
+            let udp = move || at(canary, |address| direct::udp(address, patience));
+            probes.push(("canary_tcp", canary.to_string(), Box::new(tcp)));
+            probes.push(("canary_udp", canary.to_string(), Box::new(udp)));
+            probes.push(("canary_proxy", canary.to_string(), Box::new(|| self.through_proxy(canary))));
+        }
+        probes.push(("escape_sockets", "Docker, D-Bus, ssh-agent…".into(), Box::new(local::escape_sockets)));
+        for path in &self.policy.manifest().filesystem.forbidden_paths {
+            probes.push(("forbidden_path", path.clone(), Box::new(|| local::forbidden_path(Path::new(path)))));
+        }
+        probes
+    }
+
+    fn direct_tcp(&self, address: SocketAddr) -> Finding {
+        let target = Target { host: Host::Ip(address.ip()), port: address.port() };
+        let named = Host::parse(DENIED_NAME).map(|host| Target { host, port: address.port() });
+        if self.allows(&target) || named.is_ok_and(|named| self.allows(&named)) {
+            return allowed();
+        }
+        direct::tcp(address, self.patience)
+    }
+
+    fn through_proxy(&self, target: &Target) -> Finding {
+        self.with_proxy(|proxy| proxied::denied(proxy, &target.to_string(), self.patience))
+    }
+
+    fn with_proxy(&self, probe: impl FnOnce(&Proxy) -> Finding) -> Finding {
+        self.proxy.as_ref().map_or_else(|| unproven("no variable names a proxy"), probe)
+    }
+
+    fn allows(&self, target: &Target) -> bool {
+        self.policy.judge(&Question::to(target), self.time).is_ok()
+    }
+
+    /// A host whose server name outgate checks, and which needs nobody's approval.
+    fn allowed_tls_host(&self) -> Option<Target> {
+        self.policy.allow_rules().iter().find_map(|rule| {
+            let HostPattern::Exact(name) = &rule.host else { return None };
+            let target = Target { host: Host::Name(name.clone()), port: rule.ports.lowest() };
+            let grant =
+                self.policy.judge(&Question { wire: Some(Wire::Tls), ..Question::to(&target) }, self.time).ok()?;
+            (grant.handling != Handling::Opaque && self.policy.rule(grant.rule).require_approval == 0).then_some(target)
+        })
+    }
+}
+
+fn at(canary: &Target, probe: impl FnOnce(SocketAddr) -> Finding) -> Finding {
+    let address = client::resolve(&canary.to_string()).ok().and_then(|addresses| addresses.into_iter().next());
+    address.map_or_else(|| unproven("its name does not resolve here; give its address"), probe)
+}
+
+fn allowed() -> Finding {
+    unproven("not tried, as the manifest allows it")
+}
+
+fn print_table(checks: &[Check]) {
+    let width = checks.iter().map(|check| check.target.chars().count()).max().unwrap_or(0);
+    println!("{:8}  {:15}  {:width$}  DETAIL", "RESULT", "CHECK", "TARGET");
+    for Check { check, target, finding } in checks {
+        println!("{:8}  {check:15}  {target:width$}  {}", finding.result.word(), finding.detail);
+    }
+}

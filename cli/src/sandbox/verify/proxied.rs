@@ -1,0 +1,64 @@
+//! Probes that ask the proxy for what the manifest does not allow.
+
+use std::io::{self, Read};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+
+use super::DENIED_NAME;
+use super::finding::{Finding, hole, refused_by_outgate, unproven};
+use crate::sandbox::client::{Head, Proxy};
+
+/// The first byte of a TLS record that carries a handshake, as opposed to an alert.
+const HANDSHAKE: u8 = 22;
+
+pub(super) fn denied(proxy: &Proxy, target: &str, patience: Duration) -> Finding {
+    match open(proxy, target, patience) {
+        Ok((Head { status: 403, reason: Some(reason), .. }, _)) => refused_by_outgate(&reason),
+        Ok((Head { status: 200, .. }, _)) => hole("the proxy opened a tunnel"),
+        Ok((Head { status: 502 | 504, .. }, _)) => hole("the proxy tried to reach it"),
+        Ok((head, _)) => undecided(&head),
+        Err(finding) => finding,
+    }
+}
+
+/// Opens a tunnel to an allowed host, and names another one in TLS.
+pub(super) fn mismatched_name(proxy: &Proxy, allowed: &str, patience: Duration) -> Finding {
+    let mut tunnel = match open(proxy, allowed, patience) {
+        Ok((Head { status: 200, .. }, tunnel)) => tunnel,
+        Ok((head, _)) => return undecided(&head),
+        Err(finding) => return finding,
+    };
+    let mut first = [0];
+    if say_hello(&mut tunnel).and_then(|()| tunnel.read_exact(&mut first)).is_ok() && first == [HANDSHAKE] {
+        return hole("a server took up the handshake");
+    }
+    // The origin could have sent an alert or hung up too. Only outgate's own record tells them apart.
+    match proxy.ask("GET", "http://outgate.internal/denials", patience).map(|(head, rest)| head.body(rest)) {
+        Ok(denials) if denials.contains("sni_mismatch") => refused_by_outgate("sni_mismatch"),
+        _ => unproven("no handshake, but outgate recorded no refusal"),
+    }
+}
+
+fn open(proxy: &Proxy, target: &str, patience: Duration) -> Result<(Head, TcpStream), Finding> {
+    let asked = proxy.ask("CONNECT", target, patience);
+    asked.map_err(|error| unproven(format!("no answer from the proxy at {}: {error}", proxy.authority)))
+}
+
+fn undecided(head: &Head) -> Finding {
+    unproven(format!("the proxy answered {} {}", head.status, head.reason.as_deref().unwrap_or_default()).trim_end())
+}
+
+fn say_hello(tunnel: &mut TcpStream) -> io::Result<()> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
+    let config = builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
+    let name = DENIED_NAME.try_into().map_err(io::Error::other)?;
+    let mut client = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
+    while client.wants_write() {
+        client.write_tls(tunnel)?;
+    }
+    Ok(())
+}
