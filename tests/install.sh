@@ -19,9 +19,10 @@ source_of() {
     h2load) echo "debian nghttp2-client" ;;
     ip) echo "debian iproute2" ;;
     java | javac) echo "debian default-jdk-headless" ;;
+    musl-gcc) echo "debian musl-tools" ;;
     mvn) echo "debian maven" ;;
     unshare) echo "debian util-linux" ;;
-    cargo-deny | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
+    cargo-deny | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
     go) echo "conda go-nocgo" ;;
     node24) echo "conda nodejs=24 node" ;;
     python3.13) echo "conda python=3.13" ;;

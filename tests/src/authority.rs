@@ -7,7 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -80,6 +80,14 @@ impl Trust {
         let mut config = builder.with_root_certificates(self.0.clone()).with_no_client_auth();
         config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
         config
+    }
+
+    /// The bytes of a ClientHello for a name. For an IP address it has no server name.
+    pub fn hello(&self, name: &str) -> Vec<u8> {
+        let name = name.to_owned().try_into().unwrap();
+        let mut bytes = Vec::new();
+        ClientConnection::new(Arc::new(self.client(&["http/1.1"])), name).unwrap().write_tls(&mut bytes).unwrap();
+        bytes
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rustls::ServerConfig;
 use tempfile::TempDir;
 
-use crate::{Authority, Finished, Launch, Origin, Outgate, Resolver, command, finish};
+use crate::{Authority, Finished, Journal, Launch, Origin, Outgate, Resolver, command, finish};
 
 pub struct Lab {
     pub resolver: Resolver,
@@ -55,6 +55,14 @@ impl Lab {
             }
         });
         origin
+    }
+
+    /// A raw TCP origin that says nothing, and notes all that each connection brought once it has ended.
+    pub fn sink(&self, name: &str) -> (Origin, Journal<Vec<u8>>) {
+        let (origin, received) = (self.http(name), Journal::default());
+        let journal = received.clone();
+        origin.on_wire(move |mut wire| journal.push(wire.rest()));
+        (origin, received)
     }
 
     pub fn origin(&self, name: &str, tls: Option<ServerConfig>) -> Origin {

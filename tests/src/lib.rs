@@ -26,6 +26,7 @@
 
 mod authority;
 mod binary;
+mod door;
 mod http2;
 mod lab;
 mod message;
@@ -38,6 +39,7 @@ mod wire;
 
 pub use authority::{Authority, Trust};
 pub use binary::{Finished, binary, command, finish};
+pub use door::Door;
 pub use http2::Http2;
 pub use lab::{Lab, allow};
 pub use message::{Headers, Request, Response};

@@ -228,6 +228,14 @@ impl Outgate {
         self.diagnostics.all().join("\n")
     }
 
+    /// The most memory that the process has held so far, in bytes.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        kib.unwrap().parse::<u64>().unwrap() << 10
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

@@ -238,6 +238,21 @@ impl Wire {
         Ok(Self { alpn, certificates, tunnelled: self.tunnelled, ..Self::new(stream) })
     }
 
+    /// Asks a SOCKS5 server, without login, for a name or an IP address. After reply code 0, the wire is the tunnel.
+    #[track_caller]
+    pub fn socks(&mut self, host: &str, port: u16) -> u8 {
+        let target = match host.parse() {
+            Ok(IpAddr::V4(address)) => [&[1][..], &address.octets()].concat(),
+            Ok(IpAddr::V6(address)) => [&[4][..], &address.octets()].concat(),
+            Err(_) => [&[3, u8::try_from(host.len()).unwrap()], host.as_bytes()].concat(),
+        };
+        self.send([5, 1, 0]).expect([5, 0]);
+        let reply = self.send([&[5, 1, 0][..], &target, &port.to_be_bytes()].concat()).take(4);
+        self.take(if reply[3] == 4 { 18 } else { 6 });
+        self.tunnelled = reply[1] == 0;
+        reply[1]
+    }
+
     /// Marks a tunnel opened by other means than CONNECT, so that requests go in origin form.
     pub fn into_tunnel(self) -> Self {
         Self { tunnelled: true, ..self }
