@@ -37,6 +37,31 @@ impl HostPattern {
         matches!(self, HostPattern::Children(_) | HostPattern::Descendants(_) | HostPattern::Any)
     }
 
+    /// Whether this matches every host that `other` does. Two patterns that share a host always cover one way.
+    pub(crate) fn covers(&self, other: &HostPattern) -> bool {
+        use HostPattern::{Any, Children, Descendants, Exact, Net};
+        match (self, other) {
+            (Net(outer), Net(inner)) => outer.contains(inner),
+            (_, Exact(name)) => self.matches(&Host::Name(name.clone())),
+            (Descendants(outer), Children(inner) | Descendants(inner)) => {
+                outer == inner || below(inner, outer).is_some()
+            }
+            (Any, Children(_) | Descendants(_)) => true,
+            _ => self == other,
+        }
+    }
+
+    /// One host that matches, as far from any narrower pattern as it can be.
+    pub(crate) fn sample(&self) -> Option<Host> {
+        match self {
+            HostPattern::Exact(name) => Some(Host::Name(name.clone())),
+            HostPattern::Children(base) => Host::parse(&format!("any.{base}")).ok(),
+            HostPattern::Descendants(base) => Host::parse(&format!("any.name.{base}")).ok(),
+            HostPattern::Any => Host::parse("any.example").ok(),
+            HostPattern::Net(net) => net.hosts().next_back().map(Host::Ip),
+        }
+    }
+
     /// Higher for a pattern that names fewer hosts, among patterns that match the same one.
     pub(crate) fn specificity(&self) -> usize {
         match self {

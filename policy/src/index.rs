@@ -72,6 +72,31 @@ impl<T> HostIndex<T> {
         around.filter_map(|net| self.nets.get(&net.trunc())).flatten().for_each(visit);
     }
 
+    /// The entries whose pattern matches every host that `pattern` does.
+    pub(crate) fn covering(&self, pattern: &HostPattern) -> Vec<&T> {
+        let mut found = Vec::new();
+        match pattern {
+            HostPattern::Exact(name) => self.each_for_name(name, |entry| found.push(entry)),
+            HostPattern::Children(base) | HostPattern::Descendants(base) => {
+                let same = self.children.get(base).filter(|_| matches!(pattern, HostPattern::Children(_)));
+                let ancestors = std::iter::successors(Some(base.as_str()), |name| parent(name));
+                found.extend(
+                    same.into_iter()
+                        .chain(ancestors.filter_map(|name| self.descendants.get(name)))
+                        .flatten()
+                        .chain(&self.any),
+                );
+            }
+            HostPattern::Any => found.extend(&self.any),
+            HostPattern::Net(net) => {
+                let around =
+                    self.prefixes.range(..=net.prefix_len()).filter_map(|&prefix| IpNet::new(net.addr(), prefix).ok());
+                found.extend(around.filter_map(|net| self.nets.get(&net.trunc())).flatten());
+            }
+        }
+        found
+    }
+
     pub(crate) fn contains(&self, host: &Host) -> bool {
         let mut found = false;
         self.each(host, |_| found = true);

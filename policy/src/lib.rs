@@ -11,6 +11,7 @@ mod host;
 mod host_pattern;
 mod index;
 mod judge;
+mod lockfile;
 mod manifest;
 mod policy;
 mod preset;
@@ -18,6 +19,7 @@ mod question;
 mod read;
 mod reason;
 mod request;
+mod review;
 mod suggest;
 
 pub use address::AddressClass;
@@ -26,6 +28,7 @@ pub use clients::client_variables;
 pub use findings::{Finding, Findings, Severity};
 pub use host::{HOST_ALIAS, Host, HostError, Name, Target};
 pub use host_pattern::HostPattern;
+pub use lockfile::Lockfile;
 pub use manifest::*;
 pub use policy::{Policy, ReadFile};
 pub use preset::{Preset, Route};
@@ -33,4 +36,8 @@ pub use question::{Denial, Grant, Handling, Question, Request, RuleId, Wire};
 pub use read::decode_text;
 pub use reason::Reason;
 pub use request::{PathPattern, QueryPattern};
+pub use review::{Scrutiny, check};
 pub use suggest::suggest_rule;
+
+/// The manifest's JSON Schema, for editors. It describes the usual spelling of each value; [`check`] has the last word.
+pub const MANIFEST_SCHEMA: &str = include_str!("../data/manifest.schema.json");

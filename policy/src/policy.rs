@@ -30,8 +30,8 @@ pub struct Policy {
 impl Policy {
     /// Loads the manifest at `path` from its `bytes`. `read` fetches the files it extends, and its lockfiles.
     pub fn load(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> Result<Policy, Findings> {
-        let (manifest, report) = read::manifest(path, bytes, read);
-        if report.has_errors() { Err(report.finish()) } else { Ok(Policy::new(manifest, report.sha256())) }
+        let (draft, report) = read::manifest(path, bytes, read);
+        if report.has_errors() { Err(report.finish()) } else { Ok(Policy::new(draft.manifest, report.sha256())) }
     }
 
     /// The policy that `--allow HOST[:PORT]` flags stand for.
@@ -110,6 +110,20 @@ impl Policy {
 
     pub fn deny_rules(&self) -> &[Rule] {
         &self.manifest.network.deny
+    }
+
+    /// The allow rules that share a host with the pattern.
+    pub(crate) fn allow_rules_overlapping(&self, pattern: &HostPattern) -> Vec<&Rule> {
+        match pattern {
+            HostPattern::Exact(_) => {
+                self.allow.covering(pattern).into_iter().map(|&index| self.rule(RuleId::Allow(index))).collect()
+            }
+            _ => self
+                .allow_rules()
+                .iter()
+                .filter(|rule| rule.host.covers(pattern) || pattern.covers(&rule.host))
+                .collect(),
+        }
     }
 
     /// The first time after `after` at which a rule or the run expires.

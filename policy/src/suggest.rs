@@ -1,8 +1,6 @@
 //! Words the narrowest rule that would allow a denied question. It never holds a query's values.
 
-use serde_json::json;
-
-use crate::manifest::RECORD_TYPES;
+use crate::manifest::{RECORD_TYPES, scalar};
 use crate::request::Parsed;
 use crate::{AddressClass, HOST_ALIAS, Host, PathPattern, Question, Reason, Request, Wire, address};
 
@@ -24,7 +22,7 @@ pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
         return None;
     }
 
-    let mut keys = vec![format!("host: {}", scalar(&question.host.to_string()))];
+    let mut keys = vec![format!("host: {}", scalar(question.host))];
     keys.extend(question.port.filter(|&port| port != 443).map(|port| format!("ports: [{port}]")));
     if question.wire == Some(Wire::Opaque) {
         keys.push("protocol: tcp".into());
@@ -41,7 +39,7 @@ pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
         && class != Some(AddressClass::Public)
         && name.as_str() != HOST_ALIAS
     {
-        keys.push(format!("addresses: [{}]", scalar(&address::translated(address).to_string())));
+        keys.push(format!("addresses: [{}]", scalar(address::translated(address))));
     }
     Some(format!("{{{}}}", keys.join(", ")))
 }
@@ -56,12 +54,7 @@ fn request_keys(request: Request<'_>) -> Option<Vec<String>> {
         return None;
     }
     let path = PathPattern::parse(request.path).ok().filter(|pattern| pattern.matches(request.path))?;
-    let mut keys = vec![format!("methods: [{}]", request.method), format!("paths: [{}]", json!(path.as_str()))];
+    let mut keys = vec![format!("methods: [{}]", scalar(request.method)), format!("paths: [{}]", scalar(path))];
     keys.extend(request.upgrade.map(|_| "websocket: true".into()));
     Some(keys)
-}
-
-/// Quotes a host where YAML would read it as something else.
-fn scalar(host: &str) -> String {
-    if host.contains(':') || host.starts_with('-') || host == "null" { json!(host).to_string() } else { host.into() }
 }

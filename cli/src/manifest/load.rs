@@ -45,7 +45,7 @@ pub(crate) fn load_file(path: &Path) -> anyhow::Result<(Policy, Vec<PathBuf>)> {
 }
 
 pub(super) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
-    match read_bounded(path) {
+    match if path == Path::new("-") { read_to_bound(io::stdin()) } else { read_bounded(path) } {
         Err(error) if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_MANIFEST) => {
             Err(anyhow!("there is no {DEFAULT_MANIFEST} here; write one with `outgate init`, or name another manifest"))
         }
@@ -53,10 +53,14 @@ pub(super) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
     }
 }
 
-/// Reads one byte past the bound, so that the policy can tell a file that is too large.
 pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    read_to_bound(File::open(path)?)
+}
+
+/// Reads one byte past the bound, so that the policy can tell a file that is too large.
+fn read_to_bound(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

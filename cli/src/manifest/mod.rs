@@ -1,14 +1,46 @@
 //! The commands that read or write a manifest, with no network use.
 
+mod check;
+mod explain;
+mod init;
 pub(crate) mod load;
 
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
+
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Write a starter manifest from a project's lockfiles, registry settings and git remotes
+    #[command(after_help = "Example:\n  outgate init")]
+    Init(init::Args),
+    /// Validate manifests
+    #[command(after_help = "Example:\n  outgate check --strict outgate.yaml")]
+    Check(check::Args),
+    /// Show the verdict on a request, and the rule behind it
+    #[command(after_help = "Example:\n  outgate explain --method POST https://api.example.com/v1/builds")]
+    Explain(explain::Args),
+    /// Print the manifest's JSON Schema
+    #[command(after_help = "Example:\n  outgate schema > outgate.schema.json")]
+    Schema,
+}
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Command::Init(args) => init::run(args),
+            Command::Check(args) => check::run(args),
+            Command::Explain(args) => explain::run(args),
+            Command::Schema => print(format_args!("{}", outgate_policy::MANIFEST_SCHEMA)).map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, must not change the exit status.
+fn print(text: std::fmt::Arguments<'_>) -> anyhow::Result<()> {
+    match std::io::stdout().write_fmt(text) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
     }
 }

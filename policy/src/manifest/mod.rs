@@ -28,11 +28,13 @@ macro_rules! keywords {
 }
 pub(crate) use keywords;
 
+mod display;
 mod identity;
 mod network;
 mod ports;
 mod rule;
 
+pub(crate) use display::scalar;
 pub use identity::{Action, Capability, CapabilityType, Clients, Credential, CredentialSource, Environment, Identity};
 use jiff::Timestamp;
 pub use network::{Approvals, DataClass, DataPattern, Inspect, Limits, Mode, Network};
@@ -56,6 +58,20 @@ pub struct Manifest {
     pub filesystem: Filesystem,
     pub artifacts: Artifacts,
     pub cleanup: Cleanup,
+}
+
+impl Manifest {
+    /// The parts present that are about the sandbox and not its traffic, so that a proxy alone does not enforce them.
+    pub fn runtime_sections(&self) -> Vec<&'static str> {
+        let parts = [
+            ("identity.environment", self.identity.environment.is_some() || !self.identity.variables.is_empty()),
+            ("resources", self.resources != Resources::default()),
+            ("filesystem", self.filesystem != Filesystem::default()),
+            ("artifacts", self.artifacts != Artifacts::default()),
+            ("cleanup", self.cleanup != Cleanup::default()),
+        ];
+        parts.into_iter().filter_map(|(name, is_present)| is_present.then_some(name)).collect()
+    }
 }
 
 keywords! {

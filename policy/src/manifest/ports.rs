@@ -36,6 +36,12 @@ impl Ports {
         self.ranges().any(|range| range.contains(&port))
     }
 
+    pub(crate) fn covers(&self, other: &Ports) -> bool {
+        other
+            .ranges()
+            .all(|inner| self.ranges().any(|outer| outer.contains(inner.start()) && outer.contains(inner.end())))
+    }
+
     pub fn is_all(&self) -> bool {
         self.first == (1, u16::MAX)
     }

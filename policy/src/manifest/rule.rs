@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{DataClass, Limits, Ports};
 use crate::read::Place;
-use crate::{HostPattern, PathPattern, Preset, QueryPattern, Wire};
+use crate::{HostPattern, Lockfile, PathPattern, Preset, QueryPattern, Wire};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -24,6 +24,8 @@ pub struct Rule {
     pub websocket: bool,
     pub preset: Option<Preset>,
     pub access: Access,
+    /// Only what these files pin can be fetched.
+    pub lockfile: Option<Box<Lockfile>>,
     /// Non-public ranges that this rule's names may resolve into.
     pub addresses: Vec<IpNet>,
     /// Decrypt even if nothing else needs it.
@@ -46,6 +48,7 @@ pub struct Rule {
     pub capability: Option<usize>,
     /// The mode limits this rule to reads, as it names no methods of its own.
     pub capped_to_reads: bool,
+    pub(crate) denies: bool,
     pub(crate) label: String,
     pub(crate) place: Place,
 }
@@ -62,6 +65,7 @@ impl Rule {
             websocket: false,
             preset: None,
             access: Access::Download,
+            lockfile: None,
             addresses: Vec::new(),
             inspect: false,
             redirects: Redirects::Block,
@@ -74,6 +78,7 @@ impl Rule {
             data: Vec::new(),
             capability: None,
             capped_to_reads: false,
+            denies: false,
             label,
             place,
         }

@@ -10,7 +10,7 @@ pub(super) fn apply(draft: &mut Draft, report: &Report) {
             mode.is_lookup() && rule.methods.is_none() && rule.preset.is_none() && rule.capability.is_none();
     }
 
-    let Draft { manifest, places } = &*draft;
+    let Draft { manifest, places, .. } = &*draft;
     let ceiling = match manifest.class {
         Some(class) if class.mode() == mode => format!("the task class {class}"),
         _ => format!("`mode: {mode}`"),

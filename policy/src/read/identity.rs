@@ -11,7 +11,7 @@ use crate::{
     PathPattern, Ports, Preset, Protocol, Rule,
 };
 
-pub(super) fn read(fields: &Fields<'_>, Draft { manifest, places }: &mut Draft, folder: &Path) {
+pub(super) fn read(fields: &Fields<'_>, Draft { manifest, places, .. }: &mut Draft, folder: &Path) {
     let identity = &mut manifest.identity;
     fields.set("environment", &mut identity.environment, keyword(Environment::ALL));
     identity.variables.extend(fields.list("variables", values::variable));

@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod fields;
+mod files;
 mod hosts;
 mod identity;
 mod network;
@@ -12,9 +13,11 @@ mod text;
 mod tree;
 mod values;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use fields::Fields;
+use files::Files;
+pub(crate) use files::normalised;
 use foldhash::HashMap;
 pub(crate) use report::{Place, Problem, Report};
 pub use text::decode_text;
@@ -22,67 +25,81 @@ pub use text::decode_text;
 use crate::bounds::MAX_EXTENDS;
 use crate::{Manifest, ReadFile, TaskClass};
 
+/// Where some keys were last set, for findings that need the whole manifest.
+pub(crate) type Places = HashMap<&'static str, Place>;
+
 /// A manifest being put together.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) manifest: Manifest,
-    /// Where some keys were last set, for findings that need the whole manifest.
-    pub(crate) places: HashMap<&'static str, Place>,
+    pub(crate) places: Places,
+    /// Where each of `filesystem.mounts` stands.
+    pub(crate) mount_places: Vec<Place>,
 }
 
-/// The manifest is whole only if the report has no errors.
-pub(crate) fn manifest(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> (Manifest, Report) {
+/// The draft is whole only if the report has no errors.
+pub(crate) fn manifest(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> (Draft, Report) {
     let report = Report::default();
-    let mut reader = Reader { read, report: &report, draft: Draft::default(), chain: Vec::new() };
+    report.add_digest(bytes);
+    let mut reader =
+        Reader { files: Files::new(read, &report), report: &report, draft: Draft::default(), chain: Vec::new() };
     reader.file(path, bytes, "");
     let mut draft = reader.draft;
     ceiling::apply(&mut draft, &report);
     unique_ids(&draft.manifest, &report);
-    (draft.manifest, report)
+    (draft, report)
 }
 
 struct Reader<'a, 'r> {
-    read: &'a mut ReadFile<'r>,
+    files: Files<'a, 'r>,
     report: &'a Report,
     draft: Draft,
     /// The files read so far, each extending the next.
     chain: Vec<PathBuf>,
 }
 
+/// The file that is being read.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    /// Paths in the file are relative to this.
+    folder: &'a Path,
+    /// Opens the label of each rule: empty for the manifest itself, and the name of an extended file.
+    prefix: &'a str,
+}
+
 impl Reader<'_, '_> {
-    fn file(&mut self, path: &Path, bytes: &[u8], origin: &str) {
+    fn file(&mut self, path: &Path, bytes: &[u8], prefix: &str) {
         self.chain.push(normalised(path));
-        self.report.add_digest(bytes);
+        let origin = Origin { folder: path.parent().unwrap_or(Path::new("")), prefix };
         let text = decode_text(bytes);
         let file = self.report.add_file(path.display().to_string(), text.clone().unwrap_or_default());
         let text = text.map_err(|cause| (Place::start_of(file), Problem::new(cause)));
         match text.and_then(|text| tree::parse(&text, file, self.report)) {
-            Ok(root) => Fields::read(&root, "a manifest", self.report, |top| self.sections(top, path, origin)),
+            Ok(root) => Fields::read(&root, "a manifest", self.report, |top| self.sections(top, origin)),
             Err((place, problem)) => self.report.error(place, problem),
         }
     }
 
-    fn sections(&mut self, top: &Fields<'_>, path: &Path, origin: &str) {
-        let folder = path.parent().unwrap_or(Path::new(""));
+    fn sections(&mut self, top: &Fields<'_>, origin: Origin<'_>) {
         let version = top.require("version", |text| match text {
             "1" | "1.0" => Ok(1),
             _ => Err(Problem::new(format!("this outgate does not know version {text}"))
                 .help("write `version: 1`, or upgrade outgate")),
         });
         let extends = top.get("extends", values::text);
-        if let Some(Err(problem)) = extends.as_ref().map(|parent| self.extend(parent, folder)) {
+        if let Some(Err(problem)) = extends.as_ref().map(|parent| self.extend(parent, origin.folder)) {
             top.error("extends", problem);
         }
         self.draft.manifest.version = version.unwrap_or_default();
         self.draft.manifest.extends = extends;
-        runtime::read(top, &mut self.draft.manifest);
-        top.section("network", "`network`", |fields| network::read(fields, &mut self.draft, origin));
-        top.section("identity", "`identity`", |fields| identity::read(fields, &mut self.draft, folder));
+        self.draft.places.insert("version", top.place_of("version"));
+        runtime::read(top, &mut self.draft);
+        top.section("network", "`network`", |fields| network::read(fields, &mut self.draft, origin, &mut self.files));
+        top.section("identity", "`identity`", |fields| identity::read(fields, &mut self.draft, origin.folder));
     }
 
     fn extend(&mut self, parent: &str, folder: &Path) -> Result<(), Problem> {
-        let as_class = values::keyword(TaskClass::ALL)(parent);
-        if let Ok(class) = as_class {
+        if let Ok(class) = values::keyword(TaskClass::ALL)(parent) {
             self.draft.manifest.class = Some(class);
             self.draft.manifest.network.mode = class.mode();
             return Ok(());
@@ -96,9 +113,9 @@ impl Reader<'_, '_> {
             return Err(Problem::new(format!("`extends` leads through more than {MAX_EXTENDS} files"))
                 .help("is there a cycle through a link?"));
         }
-        let bytes = (self.read)(&path).map_err(|error| {
+        let bytes = self.files.bytes(&path).map_err(|problem| {
             let classes: Vec<&str> = TaskClass::ALL.iter().map(|class| class.as_str()).collect();
-            let problem = Problem::new(format!("cannot read {}: {error}", path.display()));
+
             if parent.contains(['.', '/']) {
                 problem
             } else {
@@ -108,19 +125,6 @@ impl Reader<'_, '_> {
         self.file(&path, &bytes, &format!("{parent}:"));
         Ok(())
     }
-}
-
-/// The path with `.` and `..` worked out, to recognise a file met twice.
-fn normalised(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if result.file_name().is_some() => drop(result.pop()),
-            _ => result.push(part),
-        }
-    }
-    result
 }
 
 fn unique_ids(manifest: &Manifest, report: &Report) {

@@ -1,15 +1,15 @@
 //! Reads the `network` section over what a parent file set. Lists grow, and a parent's guards can only tighten.
 
 use super::fields::Fields;
+use super::files::Files;
 use super::values::{self, boolean, keyword};
-use super::{Draft, Problem, rule};
+use super::{Draft, Origin, Problem, rule};
 use crate::{DataClass, DataPattern, Inspect, Mode};
 
 /// Without these a request cannot be framed or routed.
 const NEEDED_HEADERS: &[&str] = &["host", "content-length", "transfer-encoding"];
 
-/// `origin` opens the label of each rule: empty for the manifest itself, and the name of an extended file.
-pub(super) fn read(fields: &Fields<'_>, draft: &mut Draft, origin: &str) {
+pub(super) fn read(fields: &Fields<'_>, draft: &mut Draft, origin: Origin<'_>, files: &mut Files<'_, '_>) {
     fields.get("default", |text| match text.to_ascii_lowercase().as_str() {
         "deny" => Ok(()),
         _ => Err(Problem::new("`deny` is the only default")
@@ -18,9 +18,11 @@ pub(super) fn read(fields: &Fields<'_>, draft: &mut Draft, origin: &str) {
     guards(fields, draft);
 
     let network = &mut draft.manifest.network;
-    let mut positions = (0..).map(|index| format!("{origin}allow[{index}]"));
-    network.allow.extend(fields.sections("allow", "an allow rule", |f| rule::allow(f, positions.next()?)));
-    let mut positions = (0..).map(|index| format!("{origin}deny[{index}]"));
+    let mut positions = (0..).map(|index| format!("{}allow[{index}]", origin.prefix));
+    network
+        .allow
+        .extend(fields.sections("allow", "an allow rule", |f| rule::allow(f, positions.next()?, origin.folder, files)));
+    let mut positions = (0..).map(|index| format!("{}deny[{index}]", origin.prefix));
     network.deny.extend(fields.sections("deny", "a deny rule", |f| rule::deny(f, positions.next()?)));
 
     network.strip_headers.extend(fields.list("strip_headers", |text| match values::header(text)? {
@@ -42,7 +44,8 @@ pub(super) fn read(fields: &Fields<'_>, draft: &mut Draft, origin: &str) {
     });
 }
 
-fn guards(fields: &Fields<'_>, Draft { manifest, places }: &mut Draft) {
+fn guards(fields: &Fields<'_>, Draft { manifest, places, .. }: &mut Draft) {
+    let mut replaced_class = None;
     let mut guard = |key: &'static str, loosens: bool| {
         if places.insert(key, fields.place_of(key)).is_some() && loosens {
             let problem = Problem::new(format!("`{key}` is looser than in the file that this one extends"));
@@ -53,7 +56,7 @@ fn guards(fields: &Fields<'_>, Draft { manifest, places }: &mut Draft) {
     if let Some(mode) = fields.get("mode", keyword(Mode::ALL)) {
         guard("mode", mode > network.mode);
         // A class is a starting point, which a higher mode openly replaces.
-        manifest.class = manifest.class.filter(|class| mode <= class.mode());
+        replaced_class = manifest.class.take_if(|class| mode > class.mode());
         network.mode = mode;
     }
     if let Some(inspect) = fields.get("inspect", keyword(Inspect::ALL)) {
@@ -70,4 +73,5 @@ fn guards(fields: &Fields<'_>, Draft { manifest, places }: &mut Draft) {
             *slot = on;
         }
     }
+    places.extend(replaced_class.map(|_| ("replaced class", fields.place_of("mode"))));
 }

@@ -1,6 +1,7 @@
 //! Collects findings while a manifest is read, so that one mistake does not hide the next.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 
@@ -45,7 +46,8 @@ pub(crate) struct Report {
     /// The name and text of each manifest.
     files: RefCell<Vec<(String, String)>>,
     digests: RefCell<Vec<Digest>>,
-    errors: RefCell<Vec<(Place, Problem)>>,
+    errors: RefCell<BTreeSet<(Place, Problem)>>,
+    warnings: RefCell<BTreeSet<(Place, Problem)>>,
     omitted: Cell<usize>,
 }
 
@@ -71,9 +73,17 @@ impl Report {
     }
 
     pub(crate) fn error(&self, place: Place, problem: Problem) {
-        let mut errors = self.errors.borrow_mut();
-        if errors.len() < MAX_FINDINGS {
-            errors.push((place, problem));
+        self.add(&mut self.errors.borrow_mut(), place, problem);
+    }
+
+    pub(crate) fn warning(&self, place: Place, problem: Problem) {
+        self.add(&mut self.warnings.borrow_mut(), place, problem);
+    }
+
+    /// A set, because an alias repeats its anchor's mistakes at the anchor's place.
+    fn add(&self, set: &mut BTreeSet<(Place, Problem)>, place: Place, problem: Problem) {
+        if set.len() < MAX_FINDINGS {
+            set.insert((place, problem));
         } else {
             self.omitted.set(self.omitted.get() + 1);
         }
@@ -84,11 +94,10 @@ impl Report {
     }
 
     pub(crate) fn finish(self) -> Findings {
-        let mut all: Vec<_> =
-            self.errors.take().into_iter().map(|(at, problem)| (at, Severity::Error, problem)).collect();
+        let errors = self.errors.take().into_iter().map(|(place, problem)| (place, Severity::Error, problem));
+        let warnings = self.warnings.take().into_iter().map(|(place, problem)| (place, Severity::Warning, problem));
+        let mut all: Vec<_> = errors.chain(warnings).collect();
         all.sort();
-        // An alias repeats its anchor's mistakes, at the anchor's place.
-        all.dedup();
         let files = self.files.take();
         let lines: Vec<Vec<&str>> = files.iter().map(|(_, text)| text.lines().collect()).collect();
         let finding = |(place, severity, problem): (Place, Severity, Problem)| {

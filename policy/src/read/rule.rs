@@ -1,12 +1,16 @@
 //! Reads one rule, and refuses keys that contradict one another.
 
+use std::path::Path;
+
 use super::fields::{Fields, items};
+use super::files::Files;
 use super::tree::Value;
 use super::values::{self, boolean, keyword, number};
 use super::{Problem, hosts};
 use crate::bounds::MAX_PATTERN_BYTES;
 use crate::{
-    Access, DataClass, HostPattern, Limits, PathPattern, Ports, Preset, Protocol, QueryPattern, Redirects, Rule,
+    Access, DataClass, HostPattern, Limits, Lockfile, PathPattern, Ports, Preset, Protocol, QueryPattern, Redirects,
+    Rule,
 };
 
 /// The keys that can be enforced only on HTTP.
@@ -15,11 +19,12 @@ const HTTP_KEYS: &[&str] = &["methods", "paths", "query", "preset", "lockfile", 
 pub(super) fn deny(fields: &Fields<'_>, position: String) -> Option<Rule> {
     let host = fields.require("host", hosts::pattern);
     let mut rule = Rule::new(host.clone().unwrap_or(HostPattern::Any), Ports::all(), position, fields.place);
+    rule.denies = true;
     shared_keys(fields, &mut rule);
     host.map(|_| rule)
 }
 
-pub(super) fn allow(fields: &Fields<'_>, position: String) -> Option<Rule> {
+pub(super) fn allow(fields: &Fields<'_>, position: String, folder: &Path, files: &mut Files<'_, '_>) -> Option<Rule> {
     let host = fields.require("host", hosts::granting_pattern);
     let mut rule = Rule::new(host.clone().unwrap_or(HostPattern::Any), Ports::one(443), position, fields.place);
     fields.set("protocol", &mut rule.protocol, keyword(Protocol::ALL));
@@ -38,6 +43,7 @@ pub(super) fn allow(fields: &Fields<'_>, position: String) -> Option<Rule> {
     rule.dns_types = fields.list("dns_types", values::record_type);
     rule.data = fields.list("data", keyword(DataClass::ALL));
     rule.require_approval = approval(fields).unwrap_or(0);
+    rule.lockfile = lockfile(fields, &rule, folder, files).map(Box::new);
     limits(fields, &mut rule.limits);
     contradictions(fields, &rule);
     host.map(|_| rule)
@@ -82,6 +88,23 @@ fn query(fields: &Fields<'_>) -> Option<Vec<QueryPattern>> {
         values: items(&entry.node).iter().filter_map(|item| fields.parse(&entry.key, item, value)).collect(),
     });
     Some(patterns.collect())
+}
+
+fn lockfile(fields: &Fields<'_>, rule: &Rule, folder: &Path, files: &mut Files<'_, '_>) -> Option<Lockfile> {
+    let mut usable = Vec::new();
+    for name in fields.filled_list("lockfile", values::text)? {
+        match files.lockfile(&folder.join(&name)) {
+            Ok(pins) if rule.preset == Some(pins.preset) => usable.push((name, pins)),
+            Ok(pins) => {
+                fields.error("lockfile", Problem::new(format!("{name} needs `preset: {}` on its rule", pins.preset)))
+            }
+            Err(problem) => fields.error("lockfile", problem),
+        }
+    }
+    if rule.access == Access::Publish {
+        fields.error("lockfile", Problem::new("a lockfile is about downloads").help("publish under a rule of its own"));
+    }
+    Some(Lockfile::new(usable, rule.preset?, rule.paths.as_deref().unwrap_or_default()))
 }
 
 fn approval(fields: &Fields<'_>) -> Option<u8> {

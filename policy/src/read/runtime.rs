@@ -1,11 +1,16 @@
 //! Reads the sections that describe the run and its sandbox, over what a parent file set.
 
+use super::Draft;
 use super::fields::Fields;
 use super::values::{self, absolute_path, boolean, keyword, number, seconds, text};
 use crate::bounds::MAX_SECONDS;
 use crate::{Manifest, Mount, MountMode};
 
-pub(super) fn read(top: &Fields<'_>, Manifest { run, resources, filesystem, artifacts, cleanup, .. }: &mut Manifest) {
+pub(super) fn read(top: &Fields<'_>, Draft { manifest, places, mount_places }: &mut Draft) {
+    let Manifest { run, resources, filesystem, artifacts, cleanup, .. } = manifest;
+    places.extend(
+        ["run", "resources", "filesystem"].into_iter().filter(|key| top.has(key)).map(|key| (key, top.place_of(key))),
+    );
     top.section("run", "`run`", |fields| {
         fields.set("purpose", &mut run.purpose, text);
         fields.set("owner", &mut run.owner, text);
@@ -23,10 +28,13 @@ pub(super) fn read(top: &Fields<'_>, Manifest { run, resources, filesystem, arti
         filesystem.mounts.extend(fields.sections("mounts", "a mount", |fields| {
             let (source, target) = (fields.require("source", text), fields.require("target", absolute_path));
             let mode = fields.get("mode", keyword(MountMode::ALL)).unwrap_or_default();
-            Some(Mount { source: source?, target: target?, mode })
+            let mount = Mount { source: source?, target: target?, mode };
+            mount_places.push(fields.place);
+            Some(mount)
         }));
         let writable = fields.list("writable_paths", absolute_path);
         if fields.has("writable_paths") {
+            places.insert("writable_paths", fields.place_of("writable_paths"));
             filesystem.writable_paths.get_or_insert_default().extend(writable);
         }
         filesystem.forbidden_paths.extend(fields.list("forbidden_paths", absolute_path));

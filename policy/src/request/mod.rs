@@ -71,6 +71,9 @@ impl<'a> Parsed<'a> {
         if self.escapes_http() || (self.request.upgrade.is_some() && !rule.websocket) {
             return Err(Reason::ProtocolNotAllowed);
         }
+        if rule.lockfile.as_ref().is_some_and(|lockfile| !lockfile.admits(&self.path)) {
+            return Err(Reason::PackageNotLocked);
+        }
         Ok(admitted)
     }
 

@@ -62,6 +62,11 @@ impl<'a> Readings<'a> {
         Readings { clarity, plain: Cow::Owned(decode_segments(raw)), others }
     }
 
+    /// Each reading in which an encoded slash parts segments.
+    pub(crate) fn decoded(&self) -> impl Iterator<Item = &[u8]> {
+        self.others.iter().map(Vec::as_slice).chain(self.others.is_empty().then_some(&*self.plain))
+    }
+
     /// Whether every reading matches one of the patterns.
     pub(crate) fn within(&self, patterns: &[PathPattern]) -> bool {
         patterns.iter().any(|pattern| matches(&pattern.plain, &self.plain))

@@ -1,0 +1,208 @@
+//! `outgate explain`: asks the evaluator what the proxy would ask it, with no network use.
+
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use jiff::Timestamp;
+use outgate_policy::{
+    Denial, Handling, Host, HostError, Policy, Question, Reason, Request, Rule, Target, Wire, suggest_rule,
+};
+use serde::Serialize;
+
+use super::load::Source;
+use super::print;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// A URL is judged as one request; HOST:PORT as a tunnel; tcp://HOST:PORT as opaque bytes
+    #[arg(value_name = "URL-or-HOST:PORT")]
+    target: String,
+    /// The request's method [default: GET]
+    #[arg(short = 'X', long)]
+    method: Option<String>,
+    /// Judge as if the name resolved to this address
+    #[arg(long, value_name = "IP")]
+    resolves_to: Option<IpAddr>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let policy = args.source.load()?;
+    let asked = Asked::parse(&args.target, args.method.as_deref())?;
+    let answer = match &asked.target {
+        Ok(Target { host: Host::Ip(_), .. }) if args.resolves_to.is_some() => {
+            bail!("--resolves-to is for a name, and this host is an address")
+        }
+        Ok(target) => Answer::of(&policy, &asked.question(target, args.resolves_to)),
+        Err(error) => Answer {
+            reason: Some(Reason::InvalidHost),
+            detail: Some(format!("Not a valid host: {error}.")),
+            ..Answer::default()
+        },
+    };
+    if args.json {
+        print(format_args!("{}\n", serde_json::to_string_pretty(&answer)?))?;
+    } else {
+        print(format_args!("{answer}"))?;
+    }
+    Ok(if answer.decision == Decision::Allow { ExitCode::SUCCESS } else { crate::NO.into() })
+}
+
+/// The argument in parts. The path stays as typed, since a URL parser would hide what an origin might misread.
+struct Asked {
+    target: Result<Target, HostError>,
+    wire: Option<Wire>,
+    /// The method, and the path with its query.
+    request: Option<(String, String)>,
+    is_websocket: bool,
+}
+
+impl Asked {
+    fn parse(text: &str, method: Option<&str>) -> anyhow::Result<Asked> {
+        let (scheme, rest) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')).unwrap_or(("", text));
+        let scheme = scheme.to_ascii_lowercase();
+        let (wire, port) = match scheme.as_str() {
+            "" => (None, Some(443)),
+            "https" | "wss" => (Some(Wire::Tls), Some(443)),
+            "http" | "ws" => (Some(Wire::Http), Some(80)),
+            "ssh" => (Some(Wire::Opaque), Some(22)),
+            "tcp" => (Some(Wire::Opaque), None),
+            _ => bail!("{scheme}:// is not one of http, https, ws, wss, ssh and tcp; try tcp://HOST:PORT"),
+        };
+        let rest = rest.split('#').next().unwrap_or(rest);
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        // A client keeps a URL's user info out of the target that it sends.
+        let authority = authority.rsplit_once('@').filter(|_| wire.is_some()).map_or(authority, |(_, host)| host);
+        let is_request = match wire {
+            Some(Wire::Opaque) if method.is_some() => bail!("{scheme}:// has no methods"),
+            Some(wire) => wire != Wire::Opaque,
+            None => method.is_some() || !path.is_empty(),
+        };
+        let slash = if path.starts_with('/') { "" } else { "/" };
+        let request = is_request.then(|| (method.unwrap_or("GET").to_ascii_uppercase(), format!("{slash}{path}")));
+        Ok(Asked { target: Target::parse(authority, port), wire, request, is_websocket: scheme.starts_with("ws") })
+    }
+
+    fn question<'a>(&'a self, target: &'a Target, address: Option<IpAddr>) -> Question<'a> {
+        let upgrade = self.is_websocket.then_some("websocket");
+        let request = self.request.as_ref().map(|(method, path)| Request { upgrade, ..Request::new(method, path) });
+        Question { wire: self.wire, request, address, ..Question::to(target) }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Decision {
+    Allow,
+    #[default]
+    Deny,
+}
+
+#[derive(Default, Serialize)]
+struct Answer {
+    decision: Decision,
+    reason: Option<Reason>,
+    detail: Option<String>,
+    host: Option<Host>,
+    port: Option<u16>,
+    method: Option<String>,
+    path: Option<String>,
+    address: Option<IpAddr>,
+    /// The rule that decided, or the allow rule that came nearest.
+    rule: Option<String>,
+    rule_text: Option<String>,
+    rule_reason: Option<String>,
+    /// What that rule's preset expands to.
+    preset: Vec<String>,
+    handling: Option<&'static str>,
+    /// What must still hold once there is a real connection.
+    conditions: Vec<String>,
+    suggestion: Option<String>,
+}
+
+impl Answer {
+    fn of(policy: &Policy, question: &Question<'_>) -> Answer {
+        let mut answer = Answer {
+            host: Some(question.host.clone()),
+            port: question.port,
+            method: question.request.map(|request| request.method.into()),
+            path: question.request.map(|request| request.path.into()),
+            address: question.address,
+            ..Answer::default()
+        };
+        match policy.judge(question, Timestamp::now()) {
+            Ok(grant) => {
+                let rule = policy.rule(grant.rule);
+                answer.decision = Decision::Allow;
+                answer.cite(rule);
+                answer.handling = Some(match grant.handling {
+                    Handling::Opaque => "opaque",
+                    Handling::Tunnel => "tunnel",
+                    Handling::Inspect => "inspect",
+                });
+                answer.conditions = conditions(question, rule, grant.handling, grant.needs_body);
+            }
+            Err(Denial { reason, rule }) => {
+                rule.into_iter().for_each(|id| answer.cite(policy.rule(id)));
+                answer.reason = Some(reason);
+                answer.detail = Some(reason.describe().into());
+                answer.suggestion = suggest_rule(question, reason);
+            }
+        }
+        answer
+    }
+
+    fn cite(&mut self, rule: &Rule) {
+        self.rule = Some(rule.label().into());
+        self.rule_text = Some(rule.to_string());
+        self.rule_reason.clone_from(&rule.reason);
+        let routes = rule.preset.iter().flat_map(|preset| preset.routes());
+        self.preset = routes
+            .map(|route| format!("{} {route}", if route.access <= rule.access { "allows " } else { "refuses" }))
+            .collect();
+    }
+}
+
+fn conditions(question: &Question<'_>, rule: &Rule, handling: Handling, needs_body: bool) -> Vec<String> {
+    let is_unresolved = matches!(question.host, Host::Name(_)) && question.address.is_none();
+    let approvers = format!("{} approval(s) are given", rule.require_approval);
+    let all = [
+        (is_unresolved, "the name resolves to an address that is public or that the rule opens (try --resolves-to)"),
+        (handling == Handling::Inspect && question.request.is_none(), "each request inside is allowed (try a URL)"),
+        (needs_body, "the body of the LFS batch call asks for a download"),
+        (rule.capability.is_some(), "the capability lists the action"),
+        (rule.require_approval > 0, approvers.as_str()),
+    ];
+    all.into_iter().filter(|(applies, _)| *applies).map(|(_, condition)| condition.to_owned()).collect()
+}
+
+impl Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.decision == Decision::Allow { "allow" } else { "deny" })?;
+        self.method.iter().try_for_each(|method| write!(f, " {method}"))?;
+        if let (Some(host), Some(port)) = (self.host.clone(), self.port) {
+            write!(f, " {}{}", Target { host, port }, self.path.as_deref().unwrap_or_default())?;
+        }
+        self.address.iter().try_for_each(|address| write!(f, " at {address}"))?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+        writeln!(f)?;
+
+        let mut row = |name: &str, value: &dyn Display| writeln!(f, "  {name:<9} {value}");
+        self.detail.iter().try_for_each(|detail| row("why", detail))?;
+        if let (Some(label), Some(text)) = (&self.rule, &self.rule_text) {
+            let has_decided = matches!(self.reason, None | Some(Reason::DeniedByRule));
+            row(if has_decided { "rule" } else { "nearest" }, &format_args!("{label} {text}"))?;
+        }
+        self.rule_reason.iter().try_for_each(|reason| row("purpose", reason))?;
+        self.preset.iter().try_for_each(|route| row("preset", route))?;
+        self.handling.iter().try_for_each(|handling| row("handling", handling))?;
+        self.conditions.iter().try_for_each(|condition| row("provided", condition))?;
+        self.suggestion.iter().try_for_each(|rule| row("to allow", rule))
+    }
+}

@@ -1,0 +1,86 @@
+//! Words the starter manifest. It grants downloads only, and leaves each wider choice as a comment.
+
+use std::fmt::{self, Write};
+
+use outgate_policy::{Host, Preset};
+use serde_json::json;
+
+use super::scan::{Found, Project};
+
+const OPENING: &str = "\
+# What this project may reach; everything else is denied. `outgate explain URL` shows the verdict on a request.
+version: 1
+
+# `outgate check --strict` asks for these:
+# run: {purpose: Build and test, owner: your-team, max_duration_seconds: 1800}
+# resources: {cpu: 2, memory_mb: 4096}
+
+network:
+  default: deny
+  # A preset allows downloads. Add `access: publish` to a rule to allow publishing or pushing too.
+  # A host that resolves to a private address also needs its range, as in `addresses: [10.0.0.0/8]`.
+";
+
+const LOCKFILES: &[&str] =
+    &["package-lock.json", "pnpm-lock.yaml", "yarn.lock", "uv.lock", "poetry.lock", "Cargo.lock"];
+
+pub(super) fn manifest(project: &Project) -> Result<String, fmt::Error> {
+    let mut text = String::from(OPENING);
+    writeln!(text, "  allow:")?;
+    for ((preset, host), found) in &project.hosts {
+        rule(&mut text, *preset, host, found)?;
+    }
+    for (preset, file) in &project.without_host {
+        writeln!(
+            text,
+            "    # {} uses {preset}, but no file names its registry. Put your registry's host here:",
+            file.escape_debug()
+        )?;
+        writeln!(text, "    # - {{host: {preset}.example.com, preset: {preset}, reason: {}}}", purpose(*preset))?;
+    }
+    if project.hosts.is_empty() && project.without_host.is_empty() {
+        writeln!(text, "    # - {{host: api.example.com, methods: [GET, HEAD], reason: Read build status}}")?;
+    }
+    Ok(text)
+}
+
+fn rule(text: &mut String, preset: Preset, host: &Host, found: &Found) -> fmt::Result {
+    let files: Vec<String> = found.files.iter().map(|file| file.escape_debug().to_string()).collect();
+    let name = host.to_string();
+    let quoted = if name.contains('.') && !name.starts_with('-') { name.clone() } else { json!(name).to_string() };
+    writeln!(text, "    # Found in {}.", files.join(", "))?;
+    writeln!(text, "    - host: {quoted}")?;
+    if found.ports.iter().any(|&port| port != 443) {
+        writeln!(text, "      ports: {:?}", Vec::from_iter(&found.ports))?;
+    }
+    if name == "localhost" {
+        writeln!(text, "      addresses: [127.0.0.1, \"::1\"]")?;
+    }
+    writeln!(text, "      preset: {preset}")?;
+    writeln!(text, "      reason: {}", purpose(preset))?;
+    let is_lockfile = |file: &&String| preset != Preset::Git && LOCKFILES.iter().any(|name| file.ends_with(name));
+    if let Some(lockfile) = files.iter().find(is_lockfile) {
+        writeln!(text, "      # lockfile: {lockfile}  # allows only the packages that it pins")?;
+    }
+    if let Some(port) = found.ssh_port {
+        writeln!(
+            text,
+            "    # The remote uses SSH, where a push cannot be told from a fetch. Switch it to HTTPS, or allow both:"
+        )?;
+        writeln!(text, "    # - {{host: {quoted}, ports: [{port}], protocol: tcp, reason: Git over SSH}}")?;
+    }
+    Ok(())
+}
+
+fn purpose(preset: Preset) -> &'static str {
+    match preset {
+        Preset::Npm => "Install npm packages",
+        Preset::Pypi => "Install Python packages",
+        Preset::Cargo => "Download crates",
+        Preset::Go => "Download Go modules",
+        Preset::Maven => "Download Maven artifacts",
+        Preset::Apt => "Install system packages",
+        Preset::Oci => "Pull container images",
+        Preset::Git => "Clone and fetch",
+    }
+}

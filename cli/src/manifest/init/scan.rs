@@ -1,0 +1,220 @@
+//! Finds the hosts that a project downloads from. It knows where tools name a registry, but no registry's name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use outgate_policy::Preset::{self, Apt, Cargo, Git, Go, Maven, Npm, Oci, Pypi};
+use outgate_policy::{AddressClass, Host, Target, decode_text};
+use regex::Regex;
+
+use crate::manifest::load::read_bounded;
+
+/// How many levels of folders are searched, which reaches `packages/web` in a monorepo.
+const DEPTH: usize = 2;
+const SKIPPED_FOLDERS: &[&str] = &["node_modules", "target", "vendor", "venv", "build", "dist", "testdata", "fixtures"];
+
+const PIP_OPTIONS: &str = r"(?m)(?:index[-_]url|find[-_]links|^-i|^-f|^-e|@|^)[\s=]*URL";
+const NPMRC: &str = r#"registry"?\s*[= ]\s*"?URL"#;
+const CARGO_CONFIG: &str = r#"(?:index|registry)\s*=\s*["']URL"#;
+const MAVEN_XML: &str = r"(?s)<(?:repository|pluginRepository|mirror)>.*?<url>\s*URL";
+const GRADLE: &str = r#"(?:maven\s*\(|maven\s*\{[^}]*?[uU]rl[\s=(]*(?:uri\()?)\s*["']URL"#;
+const GIT_CONFIG: &str = r"(?m)^\s*(?:lfs)?url\s*=\s*\x22?(\S+?)\x22?\s*$";
+const IMAGE: &str = r#"(?im)^\s*(?:FROM\s+(?:--\S+\s+)*|image:\s*["']?)([\w-]+[.:][\w.:-]+)/"#;
+const ANY_URL: &str = "URL";
+
+/// A file's name, with `*` for any text; the protocol that it implies; and where in it a host stands.
+const PROJECT_FILES: &[(&str, Preset, Option<&str>)] = &[
+    ("package.json", Npm, None),
+    ("package-lock.json", Npm, Some(r#""resolved"\s*:\s*"URL"#)),
+    ("npm-shrinkwrap.json", Npm, Some(r#""resolved"\s*:\s*"URL"#)),
+    ("yarn.lock", Npm, Some(r#"resolved\s+"URL"#)),
+    ("pnpm-lock.yaml", Npm, Some(r#"tarball:\s*['"]?URL"#)),
+    (".npmrc", Npm, Some(NPMRC)),
+    (".yarnrc", Npm, Some(NPMRC)),
+    (".yarnrc.yml", Npm, Some(r#"npmRegistryServer:\s*['"]?URL"#)),
+    ("uv.lock", Pypi, Some(r#"(?:registry|url)\s*=\s*"URL"#)),
+    ("poetry.lock", Pypi, Some(r#"type = "(?:legacy|url)"\s*url = "URL"#)),
+    ("Pipfile", Pypi, Some(r#"url\s*=\s*["']URL"#)),
+    ("pyproject.toml", Pypi, Some(r#"(?:(?:index|source)\]\][^\[]*?\burl|index-url)\s*=[\s\[]*["']URL"#)),
+    ("uv.toml", Pypi, Some(r#"url\s*=[\s\[]*["']URL"#)),
+    ("requirements*.txt", Pypi, Some(PIP_OPTIONS)),
+    ("pip.conf", Pypi, Some(PIP_OPTIONS)),
+    ("Cargo.toml", Cargo, None),
+    ("Cargo.lock", Cargo, Some(r#"source = "((?:sparse|git)\+[^"]+)"#)),
+    (".cargo/config.toml", Cargo, Some(CARGO_CONFIG)),
+    (".cargo/config", Cargo, Some(CARGO_CONFIG)),
+    ("go.mod", Go, None),
+    ("go.env", Go, Some(ANY_URL)),
+    ("pom.xml", Maven, Some(MAVEN_XML)),
+    (".mvn/settings.xml", Maven, Some(MAVEN_XML)),
+    ("*.gradle", Maven, Some(GRADLE)),
+    ("*.gradle.kts", Maven, Some(GRADLE)),
+    ("sources.list", Apt, Some(ANY_URL)),
+    ("Dockerfile*", Oci, Some(IMAGE)),
+    ("Containerfile", Oci, Some(IMAGE)),
+    ("*compose.y*", Oci, Some(IMAGE)),
+    (".git/config", Git, Some(GIT_CONFIG)),
+    (".gitmodules", Git, Some(GIT_CONFIG)),
+    (".lfsconfig", Git, Some(GIT_CONFIG)),
+];
+
+/// The user's own settings, asked only about a protocol that the project uses without naming a host.
+const USER_SETTINGS: &[(&str, Preset, &str)] = &[
+    ("$npm_config_registry", Npm, ANY_URL),
+    ("$NPM_CONFIG_REGISTRY", Npm, ANY_URL),
+    ("~/.npmrc", Npm, NPMRC),
+    ("$PIP_INDEX_URL", Pypi, ANY_URL),
+    ("$UV_DEFAULT_INDEX", Pypi, ANY_URL),
+    ("~/.config/pip/pip.conf", Pypi, PIP_OPTIONS),
+    ("~/.pip/pip.conf", Pypi, PIP_OPTIONS),
+    ("~/.cargo/config.toml", Cargo, CARGO_CONFIG),
+    ("$GOPROXY", Go, ANY_URL),
+    ("~/.config/go/env", Go, r"GOPROXY=URL"),
+    ("~/.m2/settings.xml", Maven, MAVEN_XML),
+];
+
+#[derive(Default)]
+pub(super) struct Project {
+    pub(super) hosts: BTreeMap<(Preset, Host), Found>,
+    /// Protocols in use for which no host was found, each with the file that shows it.
+    pub(super) without_host: BTreeMap<Preset, String>,
+    /// Files that could not be read, and why.
+    pub(super) unreadable: Vec<(String, String)>,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) ports: BTreeSet<u16>,
+    pub(super) files: BTreeSet<String>,
+    /// The port of an SSH remote on this host.
+    pub(super) ssh_port: Option<u16>,
+}
+
+pub(super) fn project(root: &Path) -> Project {
+    let mut project = Project::default();
+    let mut used = BTreeMap::new();
+    for folder in folders(root, DEPTH) {
+        for &(name, preset, pattern) in PROJECT_FILES {
+            for path in files(&folder, name) {
+                let name = path.strip_prefix(root).unwrap_or(&path).display().to_string();
+                if let (Some(pattern), Some(text)) = (pattern, project.read(&path, &name)) {
+                    project.search(&text, pattern, preset, &name);
+                }
+                used.entry(preset).or_insert(name);
+            }
+        }
+    }
+    // A repository with no remote needs no host.
+    used.remove(&Git);
+    for &(name, preset, pattern) in USER_SETTINGS {
+        if used.contains_key(&preset) && !project.has_host(preset) {
+            project.setting(name).into_iter().for_each(|text| project.search(&text, pattern, preset, name));
+        }
+    }
+    used.retain(|&preset, _| !project.has_host(preset));
+    Project { without_host: used, ..project }
+}
+
+fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut entries: Vec<_> =
+        entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path())).collect();
+    entries.sort();
+    entries
+}
+
+fn folders(root: &Path, depth: usize) -> Vec<PathBuf> {
+    let is_searched = |(name, path): &(String, PathBuf)| {
+        depth > 0
+            && !name.starts_with('.')
+            && !SKIPPED_FOLDERS.contains(&name.as_str())
+            && path.is_dir()
+            && !path.is_symlink()
+    };
+    let below = entries(root).into_iter().filter(is_searched).flat_map(|(_, path)| folders(&path, depth - 1));
+    [root.to_owned()].into_iter().chain(below).collect()
+}
+
+fn files(folder: &Path, name: &str) -> Vec<PathBuf> {
+    let mut paths = match name.split_once('*') {
+        Some((start, rest)) => {
+            let fits = |name: &str| match rest.strip_suffix('*') {
+                Some(middle) => name.contains(middle),
+                None => name.starts_with(start) && name.ends_with(rest),
+            };
+            entries(folder).into_iter().filter(|(name, _)| fits(name)).map(|(_, path)| path).collect()
+        }
+        None if name == ".git/config" => vec![git_folder(folder).join("config")],
+        None => vec![folder.join(name)],
+    };
+    paths.retain(|path| path.is_file());
+    paths
+}
+
+/// In a worktree or submodule, `.git` is a file that says where the real folder is.
+fn git_folder(folder: &Path) -> PathBuf {
+    let line = |path: PathBuf| read_bounded(&path).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let pointer = line(folder.join(".git")).and_then(|text| Some(folder.join(text.strip_prefix("gitdir:")?.trim())));
+    let own = pointer.unwrap_or_else(|| folder.join(".git"));
+    line(own.join("commondir")).map_or(own.clone(), |common| own.join(common.trim()))
+}
+
+impl Project {
+    fn has_host(&self, preset: Preset) -> bool {
+        self.hosts.keys().any(|(found, _)| *found == preset)
+    }
+
+    fn read(&mut self, path: &Path, name: &str) -> Option<String> {
+        let text = read_bounded(path).map_err(|error| error.to_string()).and_then(|bytes| decode_text(&bytes));
+        text.map_err(|cause| self.unreadable.push((name.to_owned(), cause))).ok()
+    }
+
+    fn setting(&mut self, name: &str) -> Option<String> {
+        match name.strip_prefix("~/") {
+            Some(rest) => {
+                self.read(&std::env::home_dir().map(|home| home.join(rest)).filter(|path| path.is_file())?, name)
+            }
+            None => std::env::var(name.trim_start_matches('$')).ok(),
+        }
+    }
+
+    #[expect(clippy::expect_used, reason = "the patterns are constants, and a test runs each")]
+    fn search(&mut self, text: &str, pattern: &str, preset: Preset, file: &str) {
+        let pattern = Regex::new(&pattern.replace("URL", r#"((?:\w+\+)?(?:https?|ssh)://[^\s"'<>,|]+)"#))
+            .expect("a valid pattern");
+        let lines: Vec<&str> = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.starts_with(['#', ';']) && !line.starts_with("//"))
+            .collect();
+        for url in pattern.captures_iter(&lines.join("\n")).filter_map(|captures| captures.get(1)) {
+            let Some((preset, Target { host, port }, is_ssh)) = locate(url.as_str(), preset) else { continue };
+            let found = self.hosts.entry((preset, host)).or_default();
+            found.files.insert(file.to_owned());
+            found.ports.insert(if is_ssh { 443 } else { port });
+            found.ssh_port = found.ssh_port.or(is_ssh.then_some(port));
+        }
+    }
+}
+
+/// The protocol and target of a URL, an image's registry or an scp-like remote, and whether it is SSH.
+fn locate(url: &str, preset: Preset) -> Option<(Preset, Target, bool)> {
+    let (scheme, rest) = match url.split_once("://") {
+        Some(parts) => parts,
+        None if preset == Oci => ("https", url),
+        None => ("ssh", url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/'))?.0),
+    };
+    // A Cargo index that is not sparse is a git repository.
+    let is_git = scheme.starts_with("git+") || (preset == Cargo && !scheme.starts_with("sparse+"));
+    let scheme = scheme.rsplit('+').next()?;
+    let port = [("https", 443), ("http", 80), ("ssh", 22)].into_iter().find(|(known, _)| *known == scheme)?.1;
+    // An unescaped slash in a password would make its first part look like the host.
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let after_password = rest
+        .split_once('@')
+        .filter(|_| !authority.contains('@') && Target::parse(authority, Some(port)).is_err() && !path.is_empty());
+    let authority = after_password.map_or(Some(authority), |(_, rest)| rest.split(['/', '?', '#']).next())?;
+    let target = Target::parse(authority.rsplit('@').next()?, Some(port)).ok()?;
+    let is_metadata = matches!(target.host, Host::Ip(address) if AddressClass::of(address) == AddressClass::Metadata);
+    (!is_metadata).then_some((if is_git { Git } else { preset }, target, scheme == "ssh"))
+}

@@ -1,0 +1,25 @@
+# A job that reaches named internal hosts, and nothing public.
+version: 1
+extends: data-job
+run:
+  purpose: Rebuild the nightly summary
+  owner: data-team
+  unattended: true
+  max_duration_seconds: 3600
+  approval_reference: CHG-2210
+network:
+  allow:
+    - host: warehouse.corp.example
+      ports: [5432]
+      protocol: tcp
+      addresses: [10.9.0.0/24]
+      reason: Read the orders table
+    - host: reports.corp.example
+      addresses: [10.9.1.0/24]
+      methods: [PUT]
+      paths: ["/summaries/*"]
+      limits: {upload_bytes: 50MB}
+      reason: Store the summary
+resources: {cpu: 4, memory_mb: 8192}
+filesystem:
+  writable_paths: [/scratch]

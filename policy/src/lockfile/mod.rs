@@ -1,0 +1,155 @@
+//! The lockfile rule: only what a lockfile pins can be fetched. A request that names no pinned package is refused.
+
+mod cargo;
+mod go;
+mod npm;
+mod python;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use crate::request::Readings;
+use crate::{PathPattern, Preset, decode_text};
+
+type ReadPins = fn(&str, &mut Pins) -> Result<(), String>;
+
+/// What one lockfile pins.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Pins {
+    /// The protocol that fetches these packages.
+    pub(crate) preset: Preset,
+    /// Each package's versions, both spelled as the protocol compares them.
+    packages: BTreeMap<String, BTreeSet<String>>,
+    /// The decoded paths of the URLs that the file pins outright.
+    paths: BTreeSet<String>,
+    /// The prefixes under which those URLs show the registry to live.
+    bases: BTreeSet<String>,
+}
+
+impl Pins {
+    /// Tells the format from the file's name, or else from how it opens. The error names the cause and the fix.
+    pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Pins, String> {
+        let text = decode_text(bytes)?;
+        if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<< ")) {
+            return Err(format!("line {} opens a merge conflict; resolve it", line + 1));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let (preset, read): (Preset, ReadPins) = match name.as_str() {
+            name if name.ends_with(".json") => (Preset::Npm, npm::read_npm),
+            name if name.ends_with(".yaml") || name.ends_with(".yml") => (Preset::Npm, npm::read_pnpm),
+            name if name.contains("yarn") => (Preset::Npm, npm::read_yarn),
+            name if name.contains("cargo") => (Preset::Cargo, cargo::read),
+            name if name.ends_with(".sum") => (Preset::Go, go::read),
+            name if name.ends_with(".txt") || name.contains("requirements") => {
+                (Preset::Pypi, python::read_requirements)
+            }
+            name if name.ends_with(".lock") && text.contains("[[package]]") => (Preset::Pypi, python::read_toml),
+            "uv.lock" | "poetry.lock" => (Preset::Pypi, python::read_toml),
+            _ => {
+                return Err(
+                    "its name is not that of package-lock.json, pnpm-lock.yaml, yarn.lock, uv.lock, poetry.lock, \
+                            requirements.txt, Cargo.lock or go.sum"
+                        .into(),
+                );
+            }
+        };
+        let mut pins = Pins { preset, packages: BTreeMap::new(), paths: BTreeSet::new(), bases: BTreeSet::new() };
+        read(&text, &mut pins).map(|()| pins)
+    }
+
+    fn pin(&mut self, name: impl Into<String>, version: impl Into<String>) {
+        self.packages.entry(name.into()).or_default().insert(version.into());
+    }
+
+    /// Pins the path of an HTTP URL, and returns it.
+    fn pin_url(&mut self, url: &str) -> Option<String> {
+        let url = url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+        let path = percent_decode_str(url.path()).decode_utf8().ok()?.into_owned();
+        self.paths.insert(path.clone());
+        Some(path)
+    }
+}
+
+/// The lockfiles of one rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lockfile {
+    /// Each file under the name that the manifest gives it.
+    files: Vec<(String, Arc<Pins>)>,
+    preset: Preset,
+    /// Where the registry may live: at the root, under the rule's `paths`, or where the files' URLs say.
+    bases: BTreeSet<String>,
+}
+
+impl Lockfile {
+    pub(crate) fn new(files: Vec<(String, Arc<Pins>)>, preset: Preset, paths: &[PathPattern]) -> Lockfile {
+        let from_rule = paths.iter().filter_map(|path| path.as_str().strip_suffix("/**")).map(str::to_owned);
+        let from_files = files.iter().flat_map(|(_, pins)| pins.bases.iter().cloned());
+        Lockfile { bases: from_rule.chain(from_files).chain([String::new()]).collect(), files, preset }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Each pinned package and version.
+    pub fn packages(&self) -> impl Iterator<Item = (&str, &str)> {
+        let packages = self.pins().flat_map(|pins| &pins.packages);
+        packages.flat_map(|(name, versions)| versions.iter().map(move |version| (name.as_str(), version.as_str())))
+    }
+
+    /// Whether every reading of the path asks for something pinned, or for no package at all.
+    pub(crate) fn admits(&self, path: &Readings<'_>) -> bool {
+        path.decoded().all(|reading| str::from_utf8(reading).is_ok_and(|path| self.admits_path(path)))
+    }
+
+    fn admits_path(&self, path: &str) -> bool {
+        let segments: Vec<&str> = path.split('/').skip(1).collect();
+        self.pins().any(|pins| pins.paths.contains(path))
+            || match self.preset {
+                Preset::Npm => npm::admits(self, path, &segments),
+                Preset::Pypi => python::admits(self, &segments),
+                Preset::Cargo => cargo::admits(self, &segments),
+                Preset::Go => go::admits(self, path),
+                Preset::Maven | Preset::Apt | Preset::Oci | Preset::Git => false,
+            }
+    }
+
+    fn pins(&self) -> impl Iterator<Item = &Pins> {
+        self.files.iter().map(|(_, pins)| &**pins)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.pins().any(|pins| pins.packages.contains_key(name))
+    }
+
+    fn has_version(&self, name: &str, version: &str) -> bool {
+        self.pins().any(|pins| pins.packages.get(name).is_some_and(|versions| versions.contains(version)))
+    }
+
+    /// What follows each known base in `path`.
+    fn below_bases<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        self.bases.iter().filter_map(|base| path.strip_prefix(base.as_str())?.strip_prefix('/'))
+    }
+}
+
+/// Each way to read `name-version`, since either part may hold hyphens.
+fn splits(stem: &str) -> impl Iterator<Item = (&str, &str)> {
+    stem.match_indices('-').filter_map(|(at, _)| Some((stem.get(..at)?, stem.get(at + 1..)?)))
+}
+
+/// The `[[package]]` tables of a TOML lockfile.
+fn toml_packages<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+    #[derive(serde::Deserialize)]
+    struct File<T> {
+        package: Vec<T>,
+    }
+    // The error's own rendering would quote the line, which may hold a token.
+    toml::from_str::<File<T>>(text).map(|file| file.package).map_err(|error| {
+        let line =
+            1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        format!("line {line}: {}", error.message())
+    })
+}

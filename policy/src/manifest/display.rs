@@ -1,0 +1,74 @@
+//! Writes a rule as one line of YAML, with only the keys that bear on what it matches or grants.
+
+use std::fmt::{self, Display};
+
+use serde_json::json;
+
+use super::{Access, Limits, Ports, Protocol, RECORD_TYPES, Redirects, Rule};
+
+/// Text as a value inside `{}` or `[]`, quoted where YAML would read it as something else.
+pub(crate) fn scalar(text: impl Display) -> String {
+    let text = text.to_string();
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        && !text.eq_ignore_ascii_case("null");
+    if is_plain { text } else { json!(text).to_string() }
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    let items: Vec<String> = items.into_iter().map(scalar).collect();
+    (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
+}
+
+fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Option<String> {
+    let entries: Vec<String> =
+        entries.into_iter().filter_map(|(key, value)| Some(format!("{}: {}", scalar(key), value?))).collect();
+    (!entries.is_empty()).then(|| format!("{{{}}}", entries.join(", ")))
+}
+
+impl Limits {
+    /// Each limit under its key.
+    pub(crate) fn entries(&self) -> [(&'static str, Option<u64>); 5] {
+        [
+            ("requests_per_second", self.requests_per_second.map(|rate| rate.get().into())),
+            ("connections", self.connections.map(u64::from)),
+            ("upload_bytes", self.upload_bytes),
+            ("download_bytes", self.download_bytes),
+            ("distinct_names", self.distinct_names.map(u64::from)),
+        ]
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let when = |is_set: bool, value: &dyn Display| is_set.then(|| value.to_string());
+        let record_types = RECORD_TYPES.iter().filter(|(_, number)| self.dns_types.contains(number));
+        let approval = match self.require_approval {
+            0 => None,
+            1 => Some("true".into()),
+            approvers => Some(format!("{{approvers: {approvers}}}")),
+        };
+        let reads = when(self.capped_to_reads, &"[GET, HEAD, OPTIONS]");
+        let keys = [
+            ("host", Some(scalar(&self.host))),
+            ("ports", when(!self.denies || self.ports != Ports::all(), &format_args!("[{}]", self.ports))),
+            ("protocol", when(self.protocol != Protocol::Auto, &self.protocol)),
+            ("preset", self.preset.map(scalar)),
+            ("access", when(self.access != Access::Download, &self.access)),
+            ("lockfile", list(self.lockfile.iter().flat_map(|lock| lock.names()))),
+            ("methods", list(self.methods.iter().flatten()).or(reads)),
+            ("paths", list(self.paths.iter().flatten())),
+            ("query", map(self.query.iter().map(|pattern| (pattern.key.as_str(), list(&pattern.values))))),
+            ("websocket", when(self.websocket, &true)),
+            ("addresses", list(&self.addresses)),
+            ("dns_types", list(record_types.map(|(name, _)| name))),
+            ("inspect", when(self.inspect, &true)),
+            ("redirects", when(self.redirects != Redirects::Block, &self.redirects)),
+            ("require_approval", approval),
+            ("data", list(&self.data)),
+            ("limits", map(self.limits.entries().map(|(key, limit)| (key, limit.map(scalar))))),
+            ("expires_at", self.expires_at.map(scalar)),
+        ];
+        f.write_str(&map(keys).unwrap_or_default())
+    }
+}

@@ -1,0 +1,52 @@
+//! Fetches the files that a manifest names. Each is read once, and counted into the policy's digest.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Problem, Report};
+use crate::ReadFile;
+use crate::lockfile::Pins;
+
+pub(super) struct Files<'a, 'r> {
+    read: &'a mut ReadFile<'r>,
+    report: &'a Report,
+    lockfiles: HashMap<PathBuf, Result<Arc<Pins>, Problem>>,
+}
+
+impl<'a, 'r> Files<'a, 'r> {
+    pub(super) fn new(read: &'a mut ReadFile<'r>, report: &'a Report) -> Files<'a, 'r> {
+        Files { read, report, lockfiles: HashMap::default() }
+    }
+
+    pub(super) fn bytes(&mut self, path: &Path) -> Result<Vec<u8>, Problem> {
+        let bytes =
+            (self.read)(path).map_err(|error| Problem::new(format!("cannot read {}: {error}", path.display())))?;
+        self.report.add_digest(&bytes);
+        Ok(bytes)
+    }
+
+    pub(super) fn lockfile(&mut self, path: &Path) -> Result<Arc<Pins>, Problem> {
+        if let Some(known) = self.lockfiles.get(path) {
+            return known.clone();
+        }
+        let unusable = |cause| Problem::new(format!("cannot use {} as a lockfile: {cause}", path.display()));
+        let pins = self.bytes(path).and_then(|bytes| Pins::parse(path, &bytes).map_err(unusable)).map(Arc::new);
+        self.lockfiles.insert(path.to_owned(), pins.clone());
+        pins
+    }
+}
+
+/// The path with `.` and `..` worked out, without asking the file system.
+pub(crate) fn normalised(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if result.file_name().is_some() || result.has_root() => drop(result.pop()),
+            _ => result.push(part),
+        }
+    }
+    result
+}

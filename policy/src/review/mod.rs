@@ -1,0 +1,40 @@
+//! Looks at a manifest as a reviewer would. Nothing here changes a verdict.
+
+mod admission;
+mod warnings;
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::{Findings, Policy, ReadFile, read};
+
+/// How closely [`check`] looks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scrutiny {
+    /// Whether the manifest can be enforced, and what looks like a slip.
+    Validity,
+    /// Also whether it is fit to admit an unwatched run.
+    Admission,
+}
+
+/// Loads a manifest as [`Policy::load`] does, and adds warnings. There is a policy only if no finding is an error.
+pub fn check(
+    path: &Path,
+    bytes: &[u8],
+    read: &mut ReadFile<'_>,
+    scrutiny: Scrutiny,
+    now: Timestamp,
+) -> (Option<Policy>, Findings) {
+    let (draft, report) = read::manifest(path, bytes, read);
+    let is_whole = !report.has_errors();
+    if scrutiny == Scrutiny::Admission && draft.places.contains_key("version") {
+        admission::check(&draft, &report, now);
+    }
+    // A rule that was read in part would draw warnings that it does not deserve.
+    let policy = is_whole.then(|| Policy::new(draft.manifest, report.sha256()));
+    if let Some(policy) = &policy {
+        warnings::check(policy, &draft.places, &report, now);
+    }
+    (policy.filter(|_| !report.has_errors()), report.finish())
+}

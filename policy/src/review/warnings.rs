@@ -1,0 +1,149 @@
+//! Warns of a manifest that is valid, but probably grants more or less than its author meant.
+
+use jiff::Timestamp;
+
+use crate::read::{Places, Problem, Report};
+use crate::{AddressClass, Handling, Host, HostPattern, Policy, Protocol, Question, Reason, Rule, RuleId};
+
+/// Hosts on which anyone can own a path.
+const SHARED_STORAGE: &[&str] = &[
+    "s3.amazonaws.com",
+    "storage.googleapis.com",
+    "storage.cloud.google.com",
+    "firebasestorage.googleapis.com",
+    "raw.githubusercontent.com",
+    "gist.githubusercontent.com",
+    "gist.github.com",
+    "dl.dropboxusercontent.com",
+    "content.dropboxapi.com",
+    "pastebin.com",
+];
+
+/// Resolvers that answer over HTTPS.
+const RESOLVERS: &[&str] = &["dns.google", "cloudflare-dns.com", "one.one.one.one", "dns.quad9.net", "doh.opendns.com"];
+
+/// Services that open with neither TLS nor HTTP.
+const OPAQUE_SERVICES: &[(u16, &str)] = &[
+    (22, "SSH"),
+    (25, "SMTP"),
+    (587, "SMTP"),
+    (1433, "SQL Server"),
+    (3306, "MySQL"),
+    (5432, "PostgreSQL"),
+    (6379, "Redis"),
+    (9418, "git's own protocol"),
+];
+
+pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Timestamp) {
+    let manifest = policy.manifest();
+    let warn_at = |key: &str, problem: Problem| {
+        places.get(key).into_iter().for_each(|&place| report.warning(place, problem.clone()))
+    };
+    if let Some(end) = manifest.run.expires_at.filter(|&end| end <= now) {
+        warn_at("run", Problem::new(format!("the run expired at {end}, so everything is denied")));
+    }
+    warn_at("replaced class", Problem::new("this mode is wider than the task class, whose ceiling no longer applies"));
+
+    for rule in policy.allow_rules().iter().chain(policy.deny_rules()) {
+        if let Some(end) = rule.expires_at.filter(|&end| end <= now) {
+            report.warning(rule.place, Problem::new(format!("this rule expired at {end}")).help("remove or renew it"));
+        }
+    }
+    for rule in policy.allow_rules().iter().filter(|rule| rule.is_live(now)) {
+        let problems = [too_open(rule), unusable(rule), overruled(policy, rule, now), outflanked(policy, rule, now)];
+        problems.into_iter().flatten().for_each(|problem| report.warning(rule.place, problem));
+    }
+    for credential in &manifest.identity.credentials {
+        for host in &credential.hosts {
+            if policy.allow_rules_overlapping(host).is_empty() {
+                let problem =
+                    Problem::new(format!("the credential `{}` is for {host}, which no rule allows", credential.name));
+                warn_at("credentials", problem.help("a credential opens nothing by itself; add an allow rule"));
+            }
+        }
+    }
+}
+
+fn too_open(rule: &Rule) -> Option<Problem> {
+    let listed = |list: &[&'static str]| match &rule.host {
+        HostPattern::Exact(name) => list.iter().copied().find(|known| *known == name.as_str()),
+        HostPattern::Any | HostPattern::Net(_) => None,
+        wildcard => list.iter().copied().find(|known| Host::parse(known).is_ok_and(|host| wildcard.matches(&host))),
+    };
+    let regional = match &rule.host {
+        HostPattern::Exact(name) => {
+            Some(name.as_str()).filter(|name| name.starts_with("s3.") && name.ends_with(".amazonaws.com"))
+        }
+        _ => None,
+    };
+    if let Some(host) = listed(SHARED_STORAGE).or(regional).filter(|_| rule.paths.is_none()) {
+        let problem = Problem::new(format!("{host} is shared storage, so this rule reaches anyone's files"));
+        return Some(problem.help("add `paths` for the bucket or account that you need"));
+    }
+    if let Some(host) = listed(RESOLVERS) {
+        return Some(Problem::new(format!(
+            "{host} resolves names over HTTPS, so data can leave in names that outgate never sees"
+        )));
+    }
+    let own_range = if let HostPattern::Net(range) = &rule.host { Some(range) } else { None };
+    let everything = rule.addresses.iter().chain(own_range).find(|range| range.prefix_len() == 0)?;
+    Some(
+        Problem::new(format!("{everything} opens loopback, link-local and private addresses too"))
+            .help("name the ranges that you need"),
+    )
+}
+
+fn unusable(rule: &Rule) -> Option<Problem> {
+    if matches!(&rule.host, HostPattern::Exact(name) if name.as_str() == "localhost")
+        && !rule.addresses.iter().any(|range| AddressClass::of(range.addr()) == AddressClass::Loopback)
+    {
+        let help = "for a service on the machine that outgate runs on, allow host.outgate.internal";
+        return Some(Problem::new("localhost leads to loopback, which this rule does not open").help(help));
+    }
+    let is_named = |port: u16| rule.ports.ranges().any(|range| range == (port..=port));
+    let (port, service) =
+        OPAQUE_SERVICES.iter().find(|(port, _)| rule.protocol == Protocol::Auto && is_named(*port))?;
+    Some(
+        Problem::new(format!("port {port} usually carries {service}, but this rule admits only TLS and HTTP"))
+            .help("add `protocol: tcp`"),
+    )
+}
+
+/// Whether other parts of the manifest take away what the rule grants.
+fn overruled(policy: &Policy, rule: &Rule, now: Timestamp) -> Option<Problem> {
+    let host = rule.host.sample()?;
+    let question = Question { port: Some(rule.ports.lowest()), ..Question::new(&host) };
+    match policy.judge(&question, now) {
+        Ok(grant) if rule.protocol == Protocol::Tcp && grant.handling == Handling::Inspect => Some(
+            Problem::new("opaque bytes are refused here, as another rule, a credential or a capability must see this host's requests")
+                .help("give a deny rule its own `ports`, or use another name for this service"),
+        ),
+        Err(denial) if denial.reason == Reason::DeniedByRule => {
+            let deny = policy.rule(denial.rule?);
+            (deny.host.covers(&rule.host) && deny.ports.covers(&rule.ports))
+                .then(|| Problem::new(format!("this rule allows nothing, as {} denies all of it", deny.label())))
+        }
+        _ => None,
+    }
+}
+
+/// Whether a wider rule grants all that this one holds back.
+fn outflanked(policy: &Policy, rule: &Rule, now: Timestamp) -> Option<Problem> {
+    if !rule.limits_requests() || rule.require_approval > 0 || rule.capability.is_some() {
+        return None;
+    }
+    let opens_all = |other: &&Rule| {
+        !other.limits_requests() && other.require_approval == 0 && other.is_live(now) && other.ports.covers(&rule.ports)
+    };
+    let wider = policy
+        .allow
+        .covering(&rule.host)
+        .into_iter()
+        .map(|&index| policy.rule(RuleId::Allow(index)))
+        .find(opens_all)?;
+    let problem = Problem::new(format!(
+        "this rule holds nothing back, as {} allows every request to the same host",
+        wider.label()
+    ));
+    Some(problem.help("allow rules add up; narrow that one, or use a deny rule"))
+}
