@@ -1,0 +1,39 @@
+//! The bounds of the event log.
+
+use std::time::Duration;
+
+/// Events wait this long for company, so that one write carries many.
+pub const BATCH_DELAY: Duration = Duration::from_millis(20);
+/// The pause before a failed write is tried again.
+pub const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// A write that has not returned after this long counts as failed.
+pub const WRITE_STALL: Duration = Duration::from_secs(2);
+/// With this many bytes unwritten, new traffic is refused.
+pub const BACKLOG_REFUSE_BYTES: usize = 8 << 20;
+/// Room above the refusal mark for the events of connections that were already open. Past it, events are only counted.
+pub const BACKLOG_MAX_BYTES: usize = 16 << 20;
+/// A batch buffer that grew past this is given back to the allocator.
+pub const BUFFER_KEEP_BYTES: usize = 1 << 20;
+
+/// A path, or other text that a client chose, is cut to this many bytes.
+pub const TEXT_BYTES: usize = 1024;
+/// Header names written for one denied request.
+pub const HEADER_COUNT: usize = 32;
+/// A header's name or harmless value is cut to this many bytes.
+pub const HEADER_BYTES: usize = 128;
+/// No event is longer than this, even with every byte escaped.
+pub const LINE_BYTES: usize = 128 << 10;
+
+/// Repeats of a denial are first reported after this long. The wait doubles while the burst lasts.
+pub const FOLD_FIRST: Duration = Duration::from_millis(200);
+/// The longest wait between two reports of a lasting burst.
+pub const FOLD_LONGEST: Duration = Duration::from_secs(30);
+/// Bursts under way for one cause, which is a tenant, a door and a reason.
+pub const FOLD_OPEN_PER_CAUSE: usize = 4096;
+/// Bursts under way in all.
+pub const FOLD_OPEN: usize = 16_384;
+/// Distinct denials of one cause that are written in full, as (at once, more each second): under one domain, under one
+/// top-level domain, and in all. A flood runs out of its own share first, which leaves room for other denials.
+pub const FOLD_SHARES: [(f32, f32); 3] = [(1000.0, 2.0), (3000.0, 5.0), (10_000.0, 20.0)];
+/// Shares that are tracked at once.
+pub const FOLD_SHARE_COUNT: usize = 32_768;

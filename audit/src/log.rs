@@ -1,0 +1,223 @@
+//! The event log. Callers only append to a buffer; one thread chains and writes it in batches.
+//!
+//! The log knows when it cannot keep up its promise, and the gate refuses new traffic for as long as that lasts.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::bounds::{
+    BACKLOG_MAX_BYTES, BACKLOG_REFUSE_BYTES, BATCH_DELAY, BUFFER_KEEP_BYTES, FOLD_FIRST, RETRY_DELAY, WRITE_STALL,
+};
+use crate::chain::{self, Link};
+use crate::event::{Event, FORMAT_VERSION};
+use crate::fold::{Folded, Folder};
+use crate::sink::Sink;
+
+/// A handle on the log. The caller sets an event's `time`; the log sets `v`, `seq`, `run_id` and `prev`.
+pub struct Log {
+    run_id: Arc<str>,
+    queue: Mutex<Queue>,
+    work: Condvar,
+    written: Condvar,
+    healthy: AtomicBool,
+    dropped: AtomicU64,
+}
+
+/// The last line that reached the sink.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub seq: u64,
+    pub link: Link,
+}
+
+struct Queue {
+    lines: Vec<u8>,
+    seq: u64,
+    folder: Folder,
+    head: Option<Head>,
+    /// The writer is waiting for work, so the next event must wake it.
+    asleep: bool,
+    /// Someone is waiting in `flush`.
+    hurry: bool,
+    writing_since: Option<Instant>,
+}
+
+impl Log {
+    pub fn start(sink: Sink, run_id: &str) -> io::Result<Arc<Self>> {
+        let head = sink.resumed.map(|(seq, link)| Head { seq, link });
+        let queue = Queue {
+            lines: Vec::new(),
+            seq: head.map_or(0, |head| head.seq),
+            folder: Folder::new(),
+            head,
+            asleep: false,
+            hurry: false,
+            writing_since: None,
+        };
+        let log = Arc::new(Self {
+            run_id: run_id.into(),
+            queue: Mutex::new(queue),
+            work: Condvar::new(),
+            written: Condvar::new(),
+            healthy: AtomicBool::new(true),
+            dropped: AtomicU64::new(0),
+        });
+        let writer = Arc::clone(&log);
+        thread::Builder::new().name("events".to_owned()).spawn(move || writer.write_forever(sink))?;
+        Ok(log)
+    }
+
+    pub fn run_id(&self) -> &Arc<str> {
+        &self.run_id
+    }
+
+    /// Writes an event as a line of its own.
+    pub fn record(&self, event: &mut Event) {
+        self.append(&mut self.queue.lock(), event);
+    }
+
+    /// Writes an event that a client can cause at will, folded with its like. Sets `seq` to the line that stands for it.
+    pub fn record_folded(&self, event: &mut Event) {
+        let (copy, now) = (Box::new(event.clone()), Instant::now());
+        let mut queue = self.queue.lock();
+        let next = queue.seq + 1;
+        let seq = match queue.folder.admit(copy, next, now) {
+            Folded::First(mut line) => {
+                self.append(&mut queue, &mut line);
+                next
+            }
+            Folded::Repeat(seq) => seq,
+        };
+        self.stamp(event, seq);
+    }
+
+    fn stamp(&self, event: &mut Event, seq: u64) {
+        event.v = FORMAT_VERSION;
+        event.seq = seq;
+        event.run_id = Arc::clone(&self.run_id);
+    }
+
+    fn append(&self, queue: &mut Queue, event: &mut Event) {
+        let start = queue.lines.len();
+        self.stamp(event, queue.seq + 1);
+        if start > BACKLOG_MAX_BYTES || serde_json::to_writer(&mut queue.lines, event).is_err() {
+            queue.lines.truncate(start);
+            self.dropped.fetch_add(event.occurrences(), Relaxed);
+            return;
+        }
+        queue.lines.push(b'\n');
+        queue.seq += 1;
+        if start > BACKLOG_REFUSE_BYTES {
+            self.fail("events arrive faster than they can be written");
+        }
+        if mem::take(&mut queue.asleep) {
+            self.work.notify_one();
+        }
+    }
+
+    /// Whether events are reaching the sink.
+    pub fn is_healthy(&self) -> bool {
+        self.healthy.load(Relaxed)
+    }
+
+    /// Events that found the backlog full, since the start.
+    pub fn dropped(&self) -> u64 {
+        self.dropped.load(Relaxed)
+    }
+
+    /// Notices a write that blocks, which the writer cannot report itself. Call it a few times a second.
+    pub fn check(&self) {
+        let queue = self.queue.lock();
+        if queue.writing_since.is_some_and(|since| since.elapsed() > WRITE_STALL) {
+            self.fail("the write does not return");
+        }
+    }
+
+    fn fail(&self, cause: &str) {
+        if self.healthy.swap(false, Relaxed) {
+            // stderr may be as stuck as the log, and the caller may hold the queue.
+            let message = format!("events cannot be written ({cause}); new traffic is refused until they can");
+            drop(thread::Builder::new().spawn(move || tracing::error!("{message}")));
+        }
+    }
+
+    /// Writes all that is recorded so far, open bursts included. `None` if that fails or takes longer than `patience`.
+    pub fn flush(&self, patience: Duration) -> Option<Head> {
+        let deadline = Instant::now() + patience;
+        let mut queue = self.queue.lock();
+        self.report_repeats(&mut queue, true);
+        let wanted = queue.seq;
+        while queue.head.map_or(0, |head| head.seq) < wanted {
+            queue.hurry = true;
+            self.work.notify_one();
+            if self.written.wait_until(&mut queue, deadline).timed_out() {
+                self.fail("the write did not finish in time");
+                return None;
+            }
+        }
+        queue.head
+    }
+
+    fn report_repeats(&self, queue: &mut Queue, all: bool) {
+        for mut line in queue.folder.due(Instant::now(), all) {
+            self.append(queue, &mut line);
+        }
+    }
+
+    fn write_forever(&self, mut sink: Sink) {
+        let (mut batch, mut chained) = (Vec::new(), Vec::new());
+        let mut last = sink.resumed.map(|(_, link)| link);
+        let mut dropped = 0;
+        let mut queue = self.queue.lock();
+        loop {
+            self.await_batch(&mut queue);
+            mem::swap(&mut queue.lines, &mut batch);
+            let seq = queue.seq;
+            queue.writing_since = Some(Instant::now());
+            MutexGuard::unlocked(&mut queue, || {
+                chain::extend(&mut chained, &batch, &mut last);
+                while let Err(error) = sink.drain(&mut chained) {
+                    self.fail(&error.to_string());
+                    thread::sleep(RETRY_DELAY);
+                }
+                batch.clear();
+                batch.shrink_to(BUFFER_KEEP_BYTES);
+                chained.shrink_to(2 * BUFFER_KEEP_BYTES);
+            });
+            queue.writing_since = None;
+            queue.head = last.map(|link| Head { seq, link });
+            self.written.notify_all();
+            if queue.lines.len() < BACKLOG_REFUSE_BYTES && !self.healthy.swap(true, Relaxed) {
+                tracing::info!("events are written again");
+                let lost = self.dropped() - mem::replace(&mut dropped, self.dropped());
+                let detail = Some(format!("{lost} events were lost while the log could not be written"));
+                self.append(
+                    &mut queue,
+                    &mut Event { time: jiff::Timestamp::now(), detail, ..Event::lifecycle("log_resumed") },
+                );
+            }
+        }
+    }
+
+    fn await_batch(&self, queue: &mut MutexGuard<'_, Queue>) {
+        while queue.lines.is_empty() {
+            queue.asleep = true;
+            if queue.folder.is_empty() {
+                self.work.wait(queue);
+            } else {
+                self.work.wait_for(queue, FOLD_FIRST / 4);
+            }
+            queue.asleep = false;
+            self.report_repeats(queue, false);
+        }
+        if !queue.hurry {
+            self.work.wait_for(queue, BATCH_DELAY);
+        }
+        queue.hurry = false;
+        self.report_repeats(queue, false);
+    }
+}

@@ -1,0 +1,114 @@
+//! Where lines go: stdout, or a file that is rotated by size and reopened when something else moves it.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::bounds::LINE_BYTES;
+use crate::chain::Link;
+use crate::event::Event;
+
+/// The destination of a log.
+pub struct Sink {
+    file: File,
+    /// Set for a regular file, which is the only kind that can be moved or rotated.
+    path: Option<PathBuf>,
+    rotation: Option<Rotation>,
+    /// The number of and link to the last line that an earlier process wrote.
+    pub(crate) resumed: Option<(u64, Link)>,
+    mid_line: bool,
+}
+
+/// When a file is set aside as `FILE.1`, and how many such files are kept.
+#[derive(Clone, Copy)]
+pub struct Rotation {
+    pub bytes: u64,
+    pub keep: u32,
+}
+
+impl Sink {
+    pub fn stdout() -> io::Result<Self> {
+        let file = io::stdout().as_fd().try_clone_to_owned()?.into();
+        Ok(Self { file, path: None, rotation: None, resumed: None, mid_line: false })
+    }
+
+    /// Appends to `path`, and carries on the numbers and the chain of what is there.
+    pub fn file(path: &Path, rotation: Option<Rotation>) -> io::Result<Self> {
+        let mut file = open(path)?;
+        if !file.metadata()?.is_file() {
+            return Ok(Self { file, path: None, rotation: None, resumed: None, mid_line: false });
+        }
+        let end = tail(path).unwrap_or_default();
+        if end.last().is_some_and(|&byte| byte != b'\n') {
+            file.write_all(b"\n")?;
+        }
+        let resumed = last_event(&end).or_else(|| last_event(&tail(&numbered(path, 1)).ok()?));
+        Ok(Self { file, path: Some(path.to_owned()), rotation, resumed, mid_line: false })
+    }
+
+    /// Writes from the front of `lines` and removes what was written, so that a retry repeats nothing.
+    pub(crate) fn drain(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
+        while !lines.is_empty() {
+            let room = self.room()?;
+            let past = lines.get(room..).and_then(|rest| memchr::memchr(b'\n', rest));
+            let part = past.and_then(|past| lines.get(..=room + past)).unwrap_or(lines);
+            match self.file.write(part) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => self.mid_line = lines.drain(..written).next_back() != Some(b'\n'),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Whoever shares stdout with us may have made it non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves on to a new file if this one is full or was moved away, and says how many more bytes fit.
+    fn room(&mut self) -> io::Result<usize> {
+        let Some(path) = &self.path else { return Ok(usize::MAX) };
+        if self.mid_line {
+            return Ok(0);
+        }
+        let ours = self.file.metadata()?;
+        if let Some(rotation) = self.rotation.filter(|rotation| ours.len() >= rotation.bytes && path.exists()) {
+            for number in (1..rotation.keep).rev().filter(|&number| numbered(path, number).exists()) {
+                fs::rename(numbered(path, number), numbered(path, number + 1))?;
+            }
+            fs::rename(path, numbered(path, 1))?;
+        }
+        let mut used = ours.len();
+        if !fs::metadata(path).is_ok_and(|there| (there.dev(), there.ino()) == (ours.dev(), ours.ino())) {
+            self.file = open(path)?;
+            used = self.file.metadata()?.len();
+        }
+        let room = self.rotation.map(|rotation| rotation.bytes.saturating_sub(used));
+        Ok(room.and_then(|room| usize::try_from(room).ok()).unwrap_or(usize::MAX))
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o640).open(path)
+}
+
+fn numbered(path: &Path, number: u32) -> PathBuf {
+    path.with_added_extension(number.to_string())
+}
+
+/// Enough of a file's end to hold a cut line and the whole one before it.
+fn tail(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut end) = (File::open(path)?, Vec::new());
+    let most = 2 * LINE_BYTES as u64;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(most)))?;
+    file.take(most).read_to_end(&mut end)?;
+    Ok(end)
+}
+
+fn last_event(end: &[u8]) -> Option<(u64, Link)> {
+    end.rsplit(|&byte| byte == b'\n')
+        .find_map(|line| Some((serde_json::from_slice::<Event>(line).ok()?.seq, Link::to(line))))
+}
