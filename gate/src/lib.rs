@@ -1,1 +1,41 @@
-//! Turns a verdict into a permit: tenants, resolver, dialer, limits and metrics.
+//! Turns a verdict into a permit: name, then resolve, then vet, then dial.
+//!
+//! A connection becomes a [`Visitor`], a visitor is identified as a tenant's [`Client`], and a client's [`Attempt`]
+//! becomes a [`Permit`] or a [`Refusal`]. Only this crate makes either, both record their event, and only a permit dials.
+
+mod admit;
+pub mod bounds;
+mod cache;
+mod capture;
+mod chain;
+mod client;
+mod dial;
+mod gate;
+mod lookup;
+mod meter;
+mod metrics;
+mod own;
+mod permit;
+mod refusal;
+mod resolver;
+mod tenant;
+mod term;
+mod ticket;
+mod visitor;
+
+pub use admit::{Attempt, HttpAttempt};
+pub use capture::Captured;
+pub use chain::{UpstreamProxy, UpstreamProxyError};
+pub use client::Client;
+pub use gate::{Gate, Settings};
+pub use lookup::{Lookup, Reply};
+pub use metrics::Metrics;
+pub use own::OwnAddresses;
+pub use permit::{Cut, Permit};
+pub use refusal::{Cause, Failure, Fault, Refusal};
+pub use resolver::{Resolver, ResolverError};
+pub use tenant::Tenant;
+pub use visitor::{Proof, Visitor};
+
+/// The name under which outgate answers for itself.
+pub const OWN_NAME: &str = "outgate.internal";

@@ -21,6 +21,7 @@ mod reason;
 mod request;
 mod review;
 mod suggest;
+mod tolerated;
 
 pub use address::AddressClass;
 pub use bounds::MAX_FILE_BYTES;

@@ -1,0 +1,44 @@
+//! The bounds of the gate.
+
+use std::time::Duration;
+
+/// Client connections at once, unless the limit on open files allows fewer.
+pub const CONNECTIONS: usize = 32_768;
+/// The pause after a connection could not be accepted.
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// Distinct recent denials that a tenant keeps for `outgate.internal/denials`.
+pub const RECENT_DENIALS: usize = 128;
+
+/// One try at a name server.
+pub const RESOLVE_TRY: Duration = Duration::from_secs(2);
+/// A whole look-up. It is under the five seconds that C libraries wait, so that they see our SERVFAIL.
+pub const RESOLVE_TOTAL: Duration = Duration::from_secs(4);
+/// How long a dial waits for the other address family once one has answered.
+pub const RESOLVE_GRACE: Duration = Duration::from_millis(300);
+/// Look-ups that one tenant has under way. Others wait their turn within `RESOLVE_TOTAL`.
+pub const RESOLVES_PER_TENANT: usize = 256;
+/// DNS queries of one tenant that wait on upstream. Others get SERVFAIL.
+pub const QUERIES_PER_TENANT: usize = 2048;
+/// CNAME records followed for one name.
+pub const ALIASES: usize = 16;
+/// Records kept from one answer.
+pub const RECORDS: usize = 256;
+/// Names in one tenant's cache.
+pub const CACHED_NAMES: usize = 4096;
+/// The longest that an answer is kept, in seconds.
+pub const TTL_MAX: u32 = 3600;
+/// The longest that the absence of a record is kept, in seconds; also the time for an answer that does not say.
+pub const TTL_ABSENT: u32 = 5;
+/// Addresses per tenant for which capture remembers the names that we answered with them.
+pub const GIVEN_ADDRESSES: usize = 8192;
+/// Names remembered for one such address.
+pub const GIVEN_NAMES: usize = 8;
+
+/// The head start that an address has before the next is tried too (RFC 8305).
+pub const DIAL_STAGGER: Duration = Duration::from_millis(250);
+/// A whole dial, an upstream proxy's answer included.
+pub const DIAL_TOTAL: Duration = Duration::from_secs(15);
+/// Addresses tried in one dial.
+pub const DIAL_ADDRESSES: usize = 16;
+/// An upstream proxy's answer to CONNECT.
+pub const UPSTREAM_HEAD_BYTES: usize = 16 << 10;

@@ -1,0 +1,150 @@
+//! A company proxy that allowed traffic is chained through. It is handed names, so it resolves and vets them itself.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::HeaderValue;
+use ipnet::IpNet;
+use outgate_policy::{HOST_ALIAS, Host, Name, Target};
+use percent_encoding::percent_decode_str;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use url::Url;
+
+use crate::bounds::{DIAL_TOTAL, UPSTREAM_HEAD_BYTES};
+use crate::client::Client;
+use crate::dial;
+use crate::refusal::{Failure, Fault};
+
+pub struct UpstreamProxy {
+    address: Target,
+    login: Option<HeaderValue>,
+    bypass: Vec<Bypass>,
+}
+
+enum Bypass {
+    /// A name and all below it.
+    Domain(Name),
+    Range(IpNet),
+}
+
+/// These never repeat the URL, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum UpstreamProxyError {
+    #[error("--upstream-proxy must look like http://[USER:PASSWORD@]HOST[:PORT], with the login percent-encoded")]
+    Url,
+    #[error("--upstream-bypass takes names, addresses and CIDR ranges, and `{0}` is none of these")]
+    Bypass(String),
+}
+
+impl UpstreamProxy {
+    pub fn parse(url: &str, bypass: &[String]) -> Result<Self, UpstreamProxyError> {
+        let url = if url.contains("://") { Url::parse(url) } else { Url::parse(&format!("http://{url}")) };
+        let url = url.ok().filter(|url| url.scheme() == "http" && url.path() == "/").ok_or(UpstreamProxyError::Url)?;
+        let host = url.host_str().and_then(|host| Host::parse(host).ok()).ok_or(UpstreamProxyError::Url)?;
+        let mut login = None;
+        if !url.username().is_empty() {
+            let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            let basic = format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()));
+            login.insert(HeaderValue::try_from(basic).map_err(|_| UpstreamProxyError::Url)?).set_sensitive(true);
+        }
+        let entries = bypass.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty());
+        let bypass = entries.map(|entry| match (entry.parse(), Host::parse(entry.trim_start_matches(['*', '.']))) {
+            (Ok(range), _) => Ok(Bypass::Range(range)),
+            (_, Ok(Host::Ip(address))) => Ok(Bypass::Range(address.into())),
+            (_, Ok(Host::Name(name))) => Ok(Bypass::Domain(name)),
+            _ => Err(UpstreamProxyError::Bypass(entry.to_owned())),
+        });
+        Ok(Self {
+            address: Target { host, port: url.port().unwrap_or(80) },
+            login,
+            bypass: bypass.collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The value of `Proxy-Authorization` for it.
+    pub fn login(&self) -> Option<&HeaderValue> {
+        self.login.as_ref()
+    }
+
+    /// Loopback means our machine, not the company proxy's, so it always goes direct.
+    pub(crate) fn carries(&self, target: &Target) -> bool {
+        let under = |name: &Name, domain: &str| {
+            name.as_str().strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        let local = match &target.host {
+            Host::Name(name) => name.as_str() == HOST_ALIAS || under(name, "localhost"),
+            Host::Ip(address) => address.is_loopback(),
+        };
+        !local
+            && !self.bypass.iter().any(|entry| match (entry, &target.host) {
+                (Bypass::Domain(domain), Host::Name(name)) => under(name, domain.as_str()),
+                (Bypass::Range(range), Host::Ip(address)) => range.contains(address),
+                _ => false,
+            })
+    }
+
+    /// Connects to the proxy and, given a target, through it.
+    pub(crate) async fn dial(&self, client: &Client, tunnel_to: Option<&Target>) -> Result<TcpStream, Failure> {
+        let dial = async {
+            let mut addresses: Vec<IpAddr> = match &self.address.host {
+                Host::Ip(address) => vec![*address],
+                Host::Name(name) => {
+                    client.resolve_addresses(name).await?.iter().flat_map(|answer| answer.addresses.clone()).collect()
+                }
+            };
+            addresses.retain(|&address| !client.gate.settings.own.contains((address, self.address.port).into()));
+            let (mut stream, _) = dial::race(&addresses, self.address.port).await?;
+            if let Some(target) = tunnel_to {
+                self.tunnel(&mut stream, target).await?;
+            }
+            Ok(stream)
+        };
+        let outcome = timeout(DIAL_TOTAL, dial)
+            .await
+            .unwrap_or_else(|_| Err(Fault::ConnectionTimeout.because("no answer in time")));
+        outcome.map_err(|failure: Failure| failure.fault.because(format!("upstream proxy {self}: {}", failure.detail)))
+    }
+
+    async fn tunnel(&self, stream: &mut TcpStream, target: &Target) -> Result<(), Failure> {
+        let broken = |error| Failure::of_dial(&error);
+        let mut head = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
+        if let Some(login) = &self.login {
+            head.extend([b"Proxy-Authorization: ", login.as_bytes(), b"\r\n"].concat());
+        }
+        head.extend(b"\r\n");
+        stream.write_all(&head).await.map_err(broken)?;
+        // The origin may speak first, so not a byte past the proxy's answer is taken from the socket.
+        let (mut answer, mut taken) = (vec![0; UPSTREAM_HEAD_BYTES], 0);
+        loop {
+            let seen = taken + stream.peek(answer.get_mut(taken..).unwrap_or_default()).await.map_err(broken)?;
+            let mut headers = [httparse::EMPTY_HEADER; 64];
+            let mut response = httparse::Response::new(&mut headers);
+            let (end, status) = match response.parse(answer.get(..seen).unwrap_or_default()) {
+                Ok(httparse::Status::Complete(end)) => (end, response.code),
+                Ok(httparse::Status::Partial) if seen > taken => (seen, None),
+                _ => return Err(Fault::UpstreamProxy.because("its answer is not HTTP")),
+            };
+            stream.read_exact(answer.get_mut(taken..end).unwrap_or_default()).await.map_err(broken)?;
+            taken = end;
+            match status {
+                None => {}
+                Some(200..300) => return Ok(()),
+                Some(407) => {
+                    return Err(Fault::UpstreamProxy.because("it answered 407; check the login in --upstream-proxy"));
+                }
+                Some(status) => return Err(Fault::UpstreamProxy.because(format!("it answered {status}"))),
+            }
+        }
+    }
+}
+
+/// Its address, without the login.
+impl fmt::Display for UpstreamProxy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.address.fmt(f)
+    }
+}
