@@ -1,1 +1,13 @@
-//! The DNS server.
+//! The DNS server. It reads a question, hands it to the gate, and writes the gate's reply; it never asks anyone else.
+
+mod answer;
+mod batch;
+pub mod bounds;
+mod query;
+mod response;
+mod tcp;
+mod udp;
+
+pub use query::{Query, Unusable};
+pub use tcp::serve_tcp;
+pub use udp::serve_udp;

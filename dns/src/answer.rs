@@ -1,0 +1,71 @@
+//! From one message to its response, whichever transport carried it. Every query gets one: silence stalls resolvers.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use outgate_audit::{Event, Kind, Via, clipped};
+use outgate_gate::{Client, Gate, Lookup};
+use outgate_policy::Reason;
+
+use crate::query::{Query, Unusable};
+use crate::response::{self, Transport};
+
+pub(crate) enum Answer {
+    /// The response is in the buffer.
+    Ready,
+    Later(Pending),
+    Never,
+}
+
+/// A query that waits on upstream.
+pub(crate) struct Pending {
+    client: Client,
+    lookup: Lookup,
+    message: Vec<u8>,
+    transport: Transport,
+}
+
+pub(crate) fn answer(
+    gate: &Arc<Gate>,
+    from: SocketAddr,
+    message: &[u8],
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Answer {
+    let refuse = |reason: Reason, event| gate.refuse_at(from, Via::Dns, reason.into(), event);
+    let about = |detail: String| Event { kind: Kind::Dns, detail: Some(clipped(&detail)), ..Event::default() };
+    let query = match Query::parse(message) {
+        Ok(query) => query,
+        Err(Unusable::Ignored) => return Answer::Never,
+        Err(Unusable::Rejected(query, code)) => {
+            refuse(Reason::MalformedRequest, about("the message is not a plain DNS query".to_owned()));
+            response::reject(out, &query, code);
+            return Answer::Ready;
+        }
+    };
+    let reply =
+        match (query.name().map(|name| Lookup::new(name, query.record_type.into())), gate.identify(from, Via::Dns)) {
+            (None, _) => {
+                let labels: Vec<_> =
+                    query.labels().map(|label| label.escape_ascii().to_string().replace('.', "\\.")).collect();
+                refuse(Reason::InvalidHost, about(format!("`{}.` is not a host name", labels.join(".")))).into()
+            }
+            (Some(lookup), None) => refuse(Reason::UnknownClient, lookup.event()).into(),
+            (Some(lookup), Some(client)) => match client.look_up_cached(&lookup) {
+                Some(reply) => reply,
+                None => return Answer::Later(Pending { client, lookup, message: message.to_vec(), transport }),
+            },
+        };
+    response::write(out, &query, &reply, transport);
+    Answer::Ready
+}
+
+impl Pending {
+    pub(crate) async fn response(self) -> Vec<u8> {
+        let (reply, mut out) = (self.client.look_up(&self.lookup).await, Vec::new());
+        if let Ok(query) = Query::parse(&self.message) {
+            response::write(&mut out, &query, &reply, self.transport);
+        }
+        out
+    }
+}

@@ -1,0 +1,98 @@
+//! recvmmsg(2) and sendmmsg(2). A response leaves from the address that its query came to, even on a wildcard socket.
+#![expect(unsafe_code, reason = "neither the standard library nor rustix wraps recvmmsg")]
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::os::fd::AsRawFd;
+use std::{io, mem, ptr};
+
+use tokio::net::UdpSocket;
+
+use crate::bounds::{BATCH, QUERY_BYTES};
+
+#[derive(Clone, Default)]
+pub(crate) struct Datagram {
+    pub(crate) bytes: Vec<u8>,
+    /// A `sockaddr_in` or `sockaddr_in6`, and its length.
+    peer: ([u8; 28], libc::socklen_t),
+    /// The packet-info message that names our own address, aligned as the kernel needs, and its length.
+    control: ([u64; 8], usize),
+}
+
+impl Datagram {
+    pub(crate) fn peer(&self) -> Option<SocketAddr> {
+        let (family, rest) = self.peer.0.split_first_chunk()?;
+        let (port, rest) = rest.split_first_chunk()?;
+        let (v4, rest) = rest.split_first_chunk::<4>()?;
+        let port = u16::from_be_bytes(*port);
+        match u16::from_ne_bytes(*family).into() {
+            libc::AF_INET => Some((Ipv4Addr::from(*v4), port).into()),
+            libc::AF_INET6 => Some(SocketAddrV6::new((*rest.first_chunk::<16>()?).into(), port, 0, 0).into()),
+            _ => None,
+        }
+    }
+}
+
+/// Asks for packet info, which only a socket with more than one address needs.
+pub(crate) fn prepare(socket: &std::net::UdpSocket) -> io::Result<()> {
+    let (level, option) = match socket.local_addr()? {
+        address if !address.ip().is_unspecified() => return Ok(()),
+        SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_PKTINFO),
+        SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO),
+    };
+    let on: libc::c_int = 1;
+    // SAFETY: the pointer and the length describe `on`.
+    count(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, (&raw const on).cast(), size_of_val(&on) as _) })
+        .map(drop)
+}
+
+pub(crate) fn receive(socket: &UdpSocket, datagrams: &mut [Datagram]) -> io::Result<usize> {
+    let (mut headers, mut vectors) = empty();
+    for ((datagram, header), vector) in datagrams.iter_mut().zip(&mut headers).zip(&mut vectors) {
+        let Datagram { bytes, peer: (peer, _), control: (control, _) } = datagram;
+        bytes.clear();
+        bytes.reserve(QUERY_BYTES);
+        *vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: QUERY_BYTES };
+        point(header, vector, (peer.as_mut_ptr(), peer.len() as _), (control.as_mut_ptr(), size_of_val(control)));
+    }
+    let wanted = datagrams.len().min(BATCH);
+    // SAFETY: the first `wanted` headers point at buffers of the stated sizes, which outlive the call.
+    let received =
+        count(unsafe { libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), wanted as _, 0, ptr::null_mut()) })?;
+    for (datagram, header) in datagrams.iter_mut().zip(&headers).take(received) {
+        // SAFETY: the kernel wrote this many bytes, and no more than were reserved.
+        unsafe { datagram.bytes.set_len((header.msg_len as usize).min(QUERY_BYTES)) };
+        (datagram.peer.1, datagram.control.1) = (header.msg_hdr.msg_namelen, header.msg_hdr.msg_controllen as _);
+    }
+    Ok(received)
+}
+
+pub(crate) fn send(socket: &UdpSocket, datagrams: &[Datagram]) -> io::Result<usize> {
+    let (mut headers, mut vectors) = empty();
+    for ((Datagram { bytes, peer, control }, header), vector) in datagrams.iter().zip(&mut headers).zip(&mut vectors) {
+        *vector = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        point(header, vector, (peer.0.as_ptr().cast_mut(), peer.1), (control.0.as_ptr().cast_mut(), control.1));
+    }
+    // SAFETY: the headers that are counted point at buffers that outlive the call, and the kernel only reads those.
+    count(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), datagrams.len().min(BATCH) as _, 0) })
+}
+
+fn empty() -> ([libc::mmsghdr; BATCH], [libc::iovec; BATCH]) {
+    // SAFETY: both are C structs of pointers and integers, for which all zeros is a value.
+    unsafe { mem::zeroed() }
+}
+
+fn point(
+    header: &mut libc::mmsghdr,
+    vector: &mut libc::iovec,
+    peer: (*mut u8, libc::socklen_t),
+    control: (*mut u64, usize),
+) {
+    let header = &mut header.msg_hdr;
+    (header.msg_iov, header.msg_iovlen) = (vector, 1);
+    (header.msg_name, header.msg_namelen) = (peer.0.cast(), peer.1);
+    (header.msg_control, header.msg_controllen) = (control.0.cast(), control.1 as _);
+}
+
+fn count(result: libc::c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
