@@ -1,0 +1,57 @@
+//! The bounds of the proxy.
+
+use std::time::Duration;
+
+/// From the first byte of a request's head, a SOCKS5 request or a TLS handshake to its last.
+pub const HANDSHAKE: Duration = Duration::from_secs(10);
+/// A new connection that sends nothing. Browsers and pools open theirs ahead of use.
+pub const FIRST_BYTE: Duration = Duration::from_secs(30);
+/// How long a captured or `--report-only` connection that no rule allows may stay silent before it counts as opaque.
+pub const UNLISTED_WAIT: Duration = Duration::from_secs(1);
+/// How long what a refused client still sends is read and dropped, so that a reset does not swallow our answer.
+pub const LINGER: Duration = Duration::from_secs(5);
+/// Clients past the connection limit that are being told so at once. Others are just closed.
+pub const REFUSALS: usize = 128;
+/// How long a response may pause after its client has closed its sending side, before the client counts as gone.
+pub const HALF_CLOSED: Duration = Duration::from_secs(3);
+/// The time that bytes already relayed get to arrive before the origin's reset is passed on.
+pub const RESET_GRACE: Duration = Duration::from_millis(100);
+
+/// A TLS ClientHello with its record headers.
+pub const HELLO_BYTES: usize = 64 << 10;
+/// A request's line and headers.
+pub const HEAD_BYTES: usize = 64 << 10;
+/// A response's line and headers.
+pub const RESPONSE_HEAD_BYTES: usize = 256 << 10;
+/// What HTTP/1 buffers for one connection in each direction.
+pub const BUFFER_BYTES: usize = 512 << 10;
+/// A request body that has to be read before the verdict, such as a Git LFS batch call.
+pub const JUDGED_BODY_BYTES: usize = 1 << 20;
+/// How long a body is held back for the origin's `100 Continue`.
+pub const CONTINUE_WAIT: Duration = Duration::from_secs(1);
+/// A response with no length, or one longer than this, is recorded when it starts as well as when it ends.
+pub const SHORT_RESPONSE_BYTES: u64 = 1 << 20;
+
+/// Streams at once on one HTTP/2 connection.
+pub const STREAMS: u32 = 256;
+/// HTTP/2 flow-control windows, for a stream and for a connection. One stalled stream leaves room for the others.
+pub const WINDOWS: (u32, u32) = (2 << 20, 8 << 20);
+
+/// An upstream connection is kept for reuse this long, which is less than most servers keep theirs.
+pub const POOL_IDLE: Duration = Duration::from_secs(30);
+/// Idle upstream connections for one tenant and target.
+pub const POOL_PER_TARGET: usize = 128;
+/// Idle upstream connections in all.
+pub const POOL_TOTAL: usize = 2048;
+
+/// One read by a relay. A tunnel that fills it moves on to splice(2).
+pub const RELAY_BYTES: usize = 32 << 10;
+/// The size asked for a relay's pipe.
+pub const PIPE_BYTES: usize = 1 << 20;
+/// Pipes in use or kept for reuse. Past it, relays copy. Linux shrinks a user's pipes once they pass 64 MiB in all.
+pub const PIPES: usize = 48;
+
+/// Leaf certificates kept.
+pub const LEAVES: usize = 1024;
+/// A leaf certificate is replaced at this age, long before it expires.
+pub const LEAF_RENEWAL: Duration = Duration::from_secs(24 * 3600);

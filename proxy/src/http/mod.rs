@@ -1,0 +1,17 @@
+//! HTTP, request by request. Plain proxying, cleartext in a tunnel and decrypted traffic all take this one path:
+//! `session` reads a connection, `asked` reads a request, `exchange` gets its permit and forwards it.
+
+mod asked;
+mod body;
+mod exchange;
+mod framing;
+mod headers;
+mod pool;
+pub(crate) mod problem;
+mod redirect;
+mod session;
+mod upstream;
+mod watched;
+
+pub(crate) use pool::Pool;
+pub(crate) use session::{Scope, Session, serve, serve_tunnel};

@@ -1,0 +1,220 @@
+//! Sends a permitted request over a pooled or a new connection, in whichever HTTP version the origin speaks.
+
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use http::header::{CONNECTION, EXPECT, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
+use http::uri::{Parts, PathAndQuery, Scheme};
+use http::{HeaderValue, Request, Response, Uri, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use outgate_gate::{Failure, Fault, Permit, Refusal};
+use outgate_policy::Wire;
+
+use super::body::Upload;
+use super::headers;
+use super::pool::{Connection, Key, Pool, Sender};
+use super::session::Session;
+use crate::bounds::{BUFFER_BYTES, RESPONSE_HEAD_BYTES, WINDOWS};
+use crate::stream::Stream;
+use crate::tls::Offer;
+
+/// The HTTP/2 connection that a client's streams share. It is that client's alone until the session ends, so that its
+/// streams and windows are never held up by another's.
+#[derive(Default)]
+pub(super) struct Multiplexed {
+    /// Locked while dialling, so that a burst of streams opens one connection.
+    connection: tokio::sync::Mutex<Option<Connection>>,
+    origin_is_http1: AtomicBool,
+}
+
+/// The response, with the connection to give back to the pool when its body has ended.
+pub(super) async fn send(
+    session: &Session,
+    permit: &Permit,
+    wire: Wire,
+    mut request: Request<Upload>,
+) -> Result<(Response<Incoming>, Option<Connection>), Refusal> {
+    let (key, h2_client) = (Key::new(permit, wire), request.version() == Version::HTTP_2);
+    let (mut connection, mut reused) =
+        match (!h2_client).then(|| session.proxy.pool.take(&key, permit, false)).flatten() {
+            Some(connection) => (connection, true),
+            None => Box::pin(obtain(session, permit, wire, key, h2_client)).await?,
+        };
+    loop {
+        // An origin may close an idle connection just as we use it. What is safe to send twice is sent again.
+        let spare =
+            (reused && request.method().is_idempotent() && request.body().is_end_stream()).then(|| copy(&request));
+        shape(&mut request, permit, wire, &connection.sender)
+            .map_err(|error| permit.fail(Fault::Internal.because(error)))?;
+        let outcome = match &mut connection.sender {
+            Sender::Http1(sender) => sender.try_send_request(request).await,
+            Sender::Http2(sender) => sender.try_send_request(request).await,
+        };
+        let mut error = match outcome {
+            Ok(response) => return Ok((response, matches!(connection.sender, Sender::Http1(_)).then_some(connection))),
+            Err(error) => error,
+        };
+        match error.take_message().or(spare) {
+            Some(unsent) if reused && !error.error().is_parse() => request = unsent,
+            _ => return Err(permit.fail(failure(error.error()))),
+        }
+        (connection, reused) = (Box::pin(dial(session, permit, wire, connection.key, h2_client)).await?, false);
+    }
+}
+
+/// A connection, and whether it has been used before.
+async fn obtain(
+    session: &Session,
+    permit: &Permit,
+    wire: Wire,
+    key: Key,
+    h2_client: bool,
+) -> Result<(Connection, bool), Refusal> {
+    let multiplexed = &session.multiplexed;
+    let mut shared = None;
+    if h2_client {
+        shared = Some(multiplexed.connection.lock().await).filter(|_| !multiplexed.origin_is_http1.load(Relaxed));
+    }
+    let fits =
+        |connection: &&Connection| connection.key == key && !connection.is_closed() && permit.adopt(connection.address);
+    if let Some(connection) =
+        shared.as_ref().and_then(|shared| shared.as_ref()).filter(fits).and_then(Connection::share)
+    {
+        return Ok((connection, true));
+    }
+    let (connection, reused) = match session.proxy.pool.take(&key, permit, h2_client) {
+        Some(connection) => (connection, true),
+        None => (dial(session, permit, wire, key, h2_client).await?, false),
+    };
+    if let Some(shared) = &mut shared {
+        **shared = connection.share();
+        multiplexed.origin_is_http1.store(shared.is_none(), Relaxed);
+    }
+    Ok((connection, reused))
+}
+
+async fn dial(
+    session: &Session,
+    permit: &Permit,
+    wire: Wire,
+    key: Key,
+    h2_client: bool,
+) -> Result<Connection, Refusal> {
+    let mut offer = if h2_client { Offer::Both } else { Offer::Http1 };
+    let (stream, address, h2) = loop {
+        let dialled = session.dialled.lock().take();
+        let (socket, address) =
+            match dialled.filter(|(_, address)| permit.forward_proxy().is_none() && permit.adopt(*address)) {
+                Some(dialled) => dialled,
+                None => permit.dial().await?,
+            };
+        if wire != Wire::Tls {
+            // A client that speaks HTTP/2 in the clear knows that its origin does.
+            break (Stream::from(socket), address, h2_client && permit.forward_proxy().is_none());
+        }
+        match session.proxy.tls.connect(permit.target(), socket.into(), offer).await {
+            Ok(Some((stream, h2))) => break (stream, address, h2),
+            Ok(None) if offer == Offer::Http1 => offer = Offer::Both,
+            Ok(None) => {
+                return Err(permit.fail(Fault::TlsProtocol.because("the origin speaks neither HTTP/1.1 nor HTTP/2")));
+            }
+            Err(failure) => return Err(permit.fail(failure)),
+        }
+    };
+    let sender = handshake(stream, h2).await.map_err(|error| permit.fail(failure(&error)))?;
+    Ok(Connection { key, address, sender, negotiated: offer == Offer::Both })
+}
+
+/// A connection's own errors reach the requests on it, so its task has nothing to report.
+async fn handshake(stream: Stream, h2: bool) -> hyper::Result<Sender> {
+    if h2 {
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(WINDOWS.0)
+            .initial_connection_window_size(WINDOWS.1)
+            .max_header_list_size(RESPONSE_HEAD_BYTES as u32)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tokio::spawn(connection);
+        return Ok(Sender::Http2(sender));
+    }
+    let (sender, connection) = http1::Builder::new()
+        .preserve_header_case(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .max_header_size(RESPONSE_HEAD_BYTES)
+        .max_buf_size(BUFFER_BYTES)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(Sender::Http1(sender))
+}
+
+/// Puts the target where this connection's HTTP version expects it. The Host header has been set from the judged target.
+fn shape(request: &mut Request<Upload>, permit: &Permit, wire: Wire, sender: &Sender) -> Result<(), http::Error> {
+    let (h2, forward_proxy) = (matches!(sender, Sender::Http2(_)), permit.forward_proxy());
+    let mut uri = Parts::default();
+    uri.path_and_query = Some(match request.uri().path_and_query() {
+        Some(path) if path.as_str().starts_with(['/', '*']) => path.clone(),
+        _ => PathAndQuery::try_from(request.uri().query().map_or("/".to_owned(), |query| format!("/?{query}")))?,
+    });
+    // A request that is sent again after HTTP/2 has its host in the URI.
+    let host = request.headers().get(HOST).cloned().or_else(|| request.uri().authority()?.as_str().try_into().ok());
+    if let (Some(host), true) = (&host, h2 || forward_proxy.is_some()) {
+        uri.scheme = Some(if wire == Wire::Tls { Scheme::HTTPS } else { Scheme::HTTP });
+        uri.authority = Some(host.as_bytes().try_into()?);
+    }
+    *request.uri_mut() = Uri::from_parts(uri)?;
+    if h2 {
+        request.headers_mut().remove(HOST);
+        request.headers_mut().remove(EXPECT);
+        request.body_mut().release();
+        return Ok(());
+    }
+    let (was_h2, unknown_length) = (request.version() == Version::HTTP_2, request.body().size_hint().exact().is_none());
+    *request.version_mut() = Version::HTTP_11;
+    let headers = request.headers_mut();
+    if was_h2 {
+        headers::join_cookies(headers);
+    }
+    if let Some(host) = host {
+        headers.entry(HOST).or_insert(host);
+    }
+    if unknown_length {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    if headers.contains_key(TE) {
+        headers.entry(CONNECTION).or_insert(HeaderValue::from_static("TE"));
+    }
+    if let Some(login) = forward_proxy.and_then(|proxy| proxy.login()) {
+        headers.insert(PROXY_AUTHORIZATION, login.clone());
+    }
+    Ok(())
+}
+
+fn copy(request: &Request<Upload>) -> Request<Upload> {
+    let mut copy = Request::new(Upload::empty());
+    (*copy.method_mut(), *copy.uri_mut(), *copy.version_mut()) =
+        (request.method().clone(), request.uri().clone(), request.version());
+    (*copy.headers_mut(), *copy.extensions_mut()) = (request.headers().clone(), request.extensions().clone());
+    copy
+}
+
+fn failure(error: &hyper::Error) -> Failure {
+    let fault = match error {
+        _ if error.is_parse() => Fault::HttpProtocol,
+        _ if error.is_user() => Fault::ClientAborted,
+        _ => Fault::ConnectionTerminated,
+    };
+    fault.because(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
+}
+
+impl Multiplexed {
+    pub(super) fn release(&mut self, pool: &Pool) {
+        if let Some(connection) = self.connection.get_mut().take() {
+            pool.put(connection);
+        }
+    }
+}

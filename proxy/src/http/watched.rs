@@ -1,0 +1,146 @@
+//! A client's stream as hyper sees it, with every wait bounded: for a head, in silence, after a half-close, and on parting.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep};
+
+use super::framing::Framing;
+use super::session::Session;
+use crate::bounds::{HALF_CLOSED, HANDSHAKE, LINGER};
+use crate::idle::Idle;
+use crate::stream::Stream;
+
+pub(super) struct Watched {
+    stream: Stream,
+    session: Arc<Session>,
+    /// None for HTTP/2, and once the connection has switched protocols.
+    framing: Option<Framing>,
+    idle: Idle,
+    /// The wait that is under way. It is only armed when a read has to wait, which a prompt client never causes.
+    deadline: Option<(Wait, Pin<Box<Sleep>>)>,
+    shut: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    Head,
+    HalfClosed,
+    Linger,
+}
+
+impl Watched {
+    pub(super) fn new(stream: Stream, session: Arc<Session>, h2: bool) -> Self {
+        let idle = Idle::new(session.proxy.idle_timeout);
+        Self { stream, session, framing: (!h2).then(Framing::default), idle, deadline: None, shut: false }
+    }
+
+    fn poll_deadline(&mut self, cx: &mut Context, wait: Wait, length: Duration) -> Poll<()> {
+        self.deadline.take_if(|(armed, _)| *armed != wait);
+        self.deadline.get_or_insert_with(|| (wait, Box::pin(sleep(length)))).1.as_mut().poll(cx)
+    }
+
+    fn poll_idle<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
+        ready!(self.idle.poll(cx));
+        self.session.idled();
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn wrote(&mut self, cx: &mut Context, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if outcome.is_pending() {
+            return self.poll_idle(cx);
+        }
+        self.idle.touch();
+        if let Some((Wait::HalfClosed, deadline)) = &mut self.deadline {
+            deadline.as_mut().reset(tokio::time::Instant::now() + HALF_CLOSED);
+        }
+        outcome
+    }
+}
+
+/// The stream under a connection that has switched protocols, with what hyper had read ahead.
+pub(super) fn unwrap(upgraded: hyper::upgrade::Upgraded) -> Option<Stream> {
+    let parts = upgraded.downcast::<hyper_util::rt::TokioIo<Watched>>().ok()?;
+    Some(parts.io.into_inner().stream.unread(&parts.read_buf))
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let (this, before) = (&mut *self, buffer.filled().len());
+        let outcome = match Pin::new(&mut this.stream).poll_read(cx, buffer) {
+            // A TLS client that leaves without saying so. HTTP has framing of its own to tell if anything was cut.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(()),
+            outcome => outcome?,
+        };
+        let read = buffer.filled().get(before..).unwrap_or_default();
+        if outcome.is_pending() {
+            if this.framing.as_ref().is_some_and(Framing::in_head) && !this.session.is_busy() {
+                ready!(this.poll_deadline(cx, Wait::Head, HANDSHAKE));
+                this.session.stalled.store(true, Relaxed);
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            return this.poll_idle(cx);
+        }
+        this.idle.touch();
+        let Some(framing) = &mut this.framing else { return Poll::Ready(Ok(())) };
+        framing.follow(read);
+        if framing.is_ambiguous() {
+            this.session.ambiguous.store(true, Relaxed);
+        }
+        if read.is_empty() && framing.is_between_requests() && this.session.is_busy() {
+            // A half-close and a client that has gone look alike, so the response gets a little time to keep coming.
+            ready!(this.poll_deadline(cx, Wait::HalfClosed, HALF_CLOSED));
+        } else if !framing.in_head() {
+            this.deadline = None;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let outcome = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.wrote(cx, outcome)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.wrote(cx, outcome)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.stream).poll_flush(cx) {
+            Poll::Pending => self.poll_idle(cx),
+            flushed => flushed,
+        }
+    }
+
+    /// A client in mid-upload may not read our answer until it has sent everything, so what it sends is dropped for a while.
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        if !self.shut {
+            match Pin::new(&mut self.stream).poll_shutdown(cx)? {
+                Poll::Ready(()) => self.shut = true,
+                Poll::Pending => return self.poll_idle(cx),
+            }
+        }
+        let mut space = [std::mem::MaybeUninit::uninit(); 16 << 10];
+        while self.framing.as_ref().is_some_and(|framing| !framing.is_between_requests())
+            && self.poll_deadline(cx, Wait::Linger, LINGER).is_pending()
+        {
+            let mut dropped = ReadBuf::uninit(&mut space);
+            if ready!(Pin::new(&mut self.stream).poll_read(cx, &mut dropped)).is_err() || dropped.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,140 @@
+//! One direction of a relay. Short messages are copied through the stack; a stream that keeps coming is spliced.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use outgate_gate::Cut;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+#[cfg(target_os = "linux")]
+use super::pipe::Pipe;
+use crate::bounds::RELAY_BYTES;
+use crate::stream::Stream;
+
+#[derive(Default)]
+pub(super) struct Flow {
+    held: Held,
+    stage: Stage,
+}
+
+/// What was read and could not be written yet.
+#[derive(Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Bytes(Bytes),
+    #[cfg(target_os = "linux")]
+    Pipe(Pipe),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Copying,
+    /// The last read was large, so the next is likely to be.
+    Bulk,
+    Closing,
+    Done,
+}
+
+pub(super) enum Stop {
+    Cut,
+    /// The sender's side failed.
+    Broken(io::Error),
+}
+
+impl Flow {
+    pub(super) fn is_done(&self) -> bool {
+        self.stage == Stage::Done
+    }
+
+    /// Ready when no more will flow. `last` says that the other direction has ended, so closing will end this one.
+    /// `charge` is called before any bytes are passed on.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context,
+        from: &mut Stream,
+        to: &mut Stream,
+        last: bool,
+        mut charge: impl FnMut(u64) -> Result<(), Cut>,
+    ) -> Poll<Result<(), Stop>> {
+        while self.stage != Stage::Done {
+            // A receiver that has stopped reading may still have an answer on its way in the other direction.
+            if ready!(self.poll_deliver(cx, to)).is_err() {
+                (self.held, self.stage) = (Held::Nothing, Stage::Done);
+            } else if self.stage != Stage::Closing {
+                ready!(self.poll_take(cx, from, to, &mut charge))?;
+            } else {
+                if !last || to.as_socket().is_none() {
+                    let _already_gone = ready!(Pin::new(&mut *to).poll_shutdown(cx));
+                }
+                self.stage = Stage::Done;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_take(
+        &mut self,
+        cx: &mut Context,
+        from: &mut Stream,
+        to: &mut Stream,
+        charge: &mut impl FnMut(u64) -> Result<(), Cut>,
+    ) -> Poll<Result<(), Stop>> {
+        #[cfg(target_os = "linux")]
+        if let (Stage::Bulk, Some(socket), Some(_)) = (self.stage, from.as_socket(), to.as_socket())
+            && let Some(pipe) = ready!(Pipe::poll_fill(cx, socket)).map_err(Stop::Broken)?
+        {
+            let count = pipe.len();
+            self.held = Held::Pipe(pipe);
+            return Poll::Ready(self.took(count, charge));
+        }
+        let mut space = [MaybeUninit::uninit(); RELAY_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        match ready!(Pin::new(from).poll_read(cx, &mut buffer)) {
+            // Many TLS peers close without saying so; what runs inside has framing of its own.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Poll::Ready(Err(Stop::Broken(error))),
+            _ => self.took(buffer.filled().len(), charge)?,
+        }
+        let mut bytes = buffer.filled();
+        if !bytes.is_empty()
+            && let Poll::Ready(Ok(written)) = Pin::new(to).poll_write(cx, bytes)
+        {
+            bytes.advance(written);
+        }
+        if !bytes.is_empty() {
+            self.held = Held::Bytes(Bytes::copy_from_slice(bytes));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn took(&mut self, count: usize, charge: &mut impl FnMut(u64) -> Result<(), Cut>) -> Result<(), Stop> {
+        self.stage = match count {
+            0 => Stage::Closing,
+            _ if count >= RELAY_BYTES / 2 => Stage::Bulk,
+            _ => Stage::Copying,
+        };
+        if count == 0 { Ok(()) } else { charge(count as u64).map_err(|_| Stop::Cut) }
+    }
+
+    fn poll_deliver(&mut self, cx: &mut Context, to: &mut Stream) -> Poll<io::Result<()>> {
+        match &mut self.held {
+            Held::Nothing => {}
+            Held::Bytes(bytes) => {
+                while !bytes.is_empty() {
+                    match ready!(Pin::new(&mut *to).poll_write(cx, bytes))? {
+                        0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                        written => bytes.advance(written),
+                    }
+                }
+            }
+            #[cfg(target_os = "linux")]
+            Held::Pipe(pipe) => ready!(pipe.poll_drain(cx, to.as_socket().ok_or(io::ErrorKind::Unsupported)?))?,
+        }
+        self.held = Held::Nothing;
+        Pin::new(to).poll_flush(cx)
+    }
+}

@@ -1,0 +1,97 @@
+//! Moves a tunnel's bytes both ways, unchanged. Each direction ends by itself, so half-close works.
+
+mod flow;
+#[cfg(target_os = "linux")]
+mod pipe;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use outgate_gate::{Fault, Permit, Visitor};
+
+use self::flow::{Flow, Stop};
+use crate::bounds::RESET_GRACE;
+use crate::idle::Idle;
+use crate::stream::Stream;
+
+/// All that an open tunnel holds. It has no buffer and no pipe unless a receiver is behind.
+pub(crate) struct Relay {
+    client: Stream,
+    origin: Stream,
+    up: Flow,
+    down: Flow,
+    permit: Permit,
+    idle: Idle,
+    /// The origin has reset its side, and `idle` now times the moment at which we reset ours.
+    resetting: bool,
+    _seat: Arc<Visitor>,
+}
+
+impl Relay {
+    pub(crate) fn new(client: Stream, origin: Stream, permit: Permit, seat: Arc<Visitor>, idle: Duration) -> Self {
+        let (up, down) = (Flow::default(), Flow::default());
+        Self { client, origin, up, down, permit, idle: Idle::new(idle), resetting: false, _seat: seat }
+    }
+
+    /// Runs the relay that `handshake` leads to. Its large state is boxed, so that it is gone by the time a tunnel idles.
+    pub(crate) async fn after(handshake: Pin<Box<impl Future<Output = Option<Self>>>>) {
+        let Some(mut relay) = handshake.await else { return };
+        (&mut relay).await;
+    }
+
+    /// Closes so that neither side can take a cut stream for a whole one.
+    fn reset(&self) -> Poll<()> {
+        for socket in [&self.client, &self.origin].into_iter().filter_map(Stream::as_socket) {
+            // If this fails the socket is already gone.
+            let _ = socket2::SockRef::from(socket).set_linger(Some(Duration::ZERO));
+        }
+        Poll::Ready(())
+    }
+}
+
+impl Future for Relay {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
+        let Self { client, origin, up, down, permit, idle, resetting, .. } = &mut *self;
+        if *resetting {
+            return if idle.poll(cx).is_ready() { self.reset() } else { Poll::Pending };
+        }
+        if permit.poll_cut(cx).is_ready() {
+            return self.reset();
+        }
+        let mut moved = |up, down| {
+            idle.touch();
+            permit.charge(up, down)
+        };
+        let sent = up.poll(cx, client, origin, down.is_done(), |count| moved(count, 0));
+        if let Poll::Ready(Err(_)) = sent {
+            return self.reset();
+        }
+        match down.poll(cx, origin, client, up.is_done(), |count| moved(0, count)) {
+            Poll::Ready(Ok(())) if sent.is_ready() => return Poll::Ready(()),
+            Poll::Ready(Err(Stop::Cut)) => return self.reset(),
+            Poll::Ready(Err(Stop::Broken(error))) => {
+                permit.abort(Fault::ConnectionTerminated.because(error));
+                (*idle, *resetting) = (Idle::new(RESET_GRACE), true);
+                return self.poll(cx);
+            }
+            Poll::Ready(Ok(())) | Poll::Pending => {}
+        }
+        if idle.poll(cx).is_ready() {
+            permit.abort(Fault::Idle.because("nothing was sent either way for the idle timeout"));
+            return self.reset();
+        }
+        Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_idle_tunnel_stays_small() {
+        assert!(size_of::<super::Relay>() <= 320, "{} bytes", size_of::<super::Relay>());
+    }
+}
