@@ -1,12 +1,15 @@
 //! The `outgate` binary: arguments and wiring. It decides nothing itself.
 
+mod diagnostics;
 mod kube;
 mod manifest;
 mod sandbox;
+mod serve;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// An HTTP proxy and DNS server that is the only way out of a sandbox.
 #[derive(Parser)]
@@ -19,11 +22,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
+    Serve(serve::Command),
+    #[command(flatten)]
     Sandbox(sandbox::Command),
     #[command(flatten)]
     Manifest(manifest::Command),
     #[command(flatten)]
     Kube(kube::Command),
+    /// Print shell completions
+    #[command(after_help = "Example:\n  outgate completions bash > /etc/bash_completion.d/outgate")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The exit status for "no": denied, invalid, widened or tampered.
@@ -32,7 +40,10 @@ const NO: u8 = 1;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
+    diagnostics::install();
     let outcome = match Cli::parse().command {
+        Command::Serve(command) => command.run(),
+        Command::Completions { shell } => completions(shell),
         Command::Sandbox(command) => command.run(),
         Command::Manifest(command) => command.run(),
         Command::Kube(command) => command.run(),
@@ -41,4 +52,11 @@ fn main() -> ExitCode {
         eprintln!("outgate: {error:#}");
         ExitCode::from(FAILED)
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "outgate", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,163 @@
+//! Where things are. What is allowed is the manifest's business, and no flag widens it but `--report-only`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use outgate_proxy::CaFolder;
+
+use crate::manifest::load::Source;
+
+const LISTENERS: &str = "Listeners";
+const UPSTREAM: &str = "Upstream";
+const EVENTS: &str = "Events";
+const TLS: &str = "TLS";
+const LIMITS: &str = "Limits";
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    pub(crate) source: Source,
+    /// Record policy denials as would_deny and let them through
+    #[arg(long, env = "OUTGATE_REPORT_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    pub(crate) report_only: bool,
+
+    /// HTTP proxy and SOCKS5
+    #[arg(long, env = "OUTGATE_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:3128", value_delimiter = ',', value_parser = listener, help_heading = LISTENERS)]
+    pub(crate) listen: Vec<Listen>,
+    /// DNS over UDP and TCP, or `off`
+    #[arg(long, env = "OUTGATE_DNS_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:5353", value_delimiter = ',', value_parser = listener, help_heading = LISTENERS)]
+    pub(crate) dns_listen: Vec<Listen>,
+    /// /healthz, /readyz and /metrics, or `off`
+    #[arg(long, env = "OUTGATE_ADMIN_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9090", value_parser = listener, help_heading = LISTENERS)]
+    pub(crate) admin_listen: Listen,
+    /// Connections that firewall rules redirect here
+    #[arg(long, env = "OUTGATE_TRANSPARENT_LISTEN", value_name = "IP:PORT", value_delimiter = ',', value_parser = listener, help_heading = LISTENERS)]
+    pub(crate) transparent_listen: Vec<Listen>,
+
+    /// A name server to ask [default: the system's]
+    #[arg(long, env = "OUTGATE_RESOLVER", value_name = "IP:PORT", value_delimiter = ',', value_parser = name_server, help_heading = UPSTREAM)]
+    pub(crate) resolver: Vec<SocketAddr>,
+    /// A company proxy to chain through, as http://[USER:PASSWORD@]HOST:PORT
+    #[arg(long, env = "OUTGATE_UPSTREAM_PROXY", hide_env_values = true, value_name = "URL", help_heading = UPSTREAM)]
+    pub(crate) upstream_proxy: Option<String>,
+    /// Domains and ranges to dial directly all the same
+    #[arg(long, env = "OUTGATE_UPSTREAM_BYPASS", value_name = "LIST", value_delimiter = ',', requires = "upstream_proxy", help_heading = UPSTREAM)]
+    pub(crate) upstream_bypass: Vec<String>,
+    /// More roots that origins may chain to
+    #[arg(long, env = "OUTGATE_UPSTREAM_CA", value_name = "FILE", help_heading = UPSTREAM)]
+    pub(crate) upstream_ca: Vec<PathBuf>,
+
+    /// Append events to this file [default: stdout]
+    #[arg(long, env = "OUTGATE_LOG", value_name = "FILE", help_heading = EVENTS)]
+    pub(crate) log: Option<PathBuf>,
+    /// Set the file aside as FILE.1 at this size, such as 100MB
+    #[arg(long, env = "OUTGATE_LOG_MAX_SIZE", value_name = "SIZE", requires = "log", value_parser = size, help_heading = EVENTS)]
+    pub(crate) log_max_size: Option<u64>,
+    /// How many such files to keep
+    #[arg(long, env = "OUTGATE_LOG_KEEP", value_name = "N", default_value = "10", help_heading = EVENTS)]
+    pub(crate) log_keep: NonZeroU32,
+    /// This run's name in events [default: random]
+    #[arg(long, env = "OUTGATE_RUN_ID", value_name = "ID", value_parser = run_id, help_heading = EVENTS)]
+    pub(crate) run_id: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) ca: CaFlags,
+    /// Let the proxy port speak TLS too, with this certificate
+    #[arg(long, env = "OUTGATE_TLS_CERT", value_name = "FILE", requires = "tls_key", help_heading = TLS)]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "OUTGATE_TLS_KEY", value_name = "FILE", requires = "tls_cert", help_heading = TLS)]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// The CA whose certificates identify clients there
+    #[arg(long, env = "OUTGATE_CLIENT_CA", value_name = "FILE", requires = "tls_cert", help_heading = TLS)]
+    pub(crate) client_ca: Option<PathBuf>,
+
+    /// Client connections at once [default: 32768, or what the file limit allows]
+    #[arg(long, env = "OUTGATE_MAX_CONNECTIONS", value_name = "N", help_heading = LIMITS)]
+    pub(crate) max_connections: Option<NonZeroUsize>,
+    /// Close a connection that is silent both ways for this long
+    #[arg(long, env = "OUTGATE_IDLE_TIMEOUT", value_name = "SECONDS", default_value = "3600", help_heading = LIMITS)]
+    pub(crate) idle_timeout: NonZeroU32,
+    /// On SIGTERM, wait this long for open connections
+    #[arg(long, env = "OUTGATE_DRAIN_TIMEOUT", value_name = "SECONDS", default_value = "5", help_heading = LIMITS)]
+    drain_timeout: u32,
+    /// Worker threads [default: one per core]
+    #[arg(long, env = "OUTGATE_THREADS", value_name = "N", help_heading = LIMITS)]
+    pub(crate) threads: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct CaFlags {
+    /// The CA for inspection, made on first use [default: ~/.local/state/outgate/ca]
+    #[arg(long, env = "OUTGATE_CA_DIR", value_name = "DIR", help_heading = TLS)]
+    pub(crate) ca_dir: Option<PathBuf>,
+    /// Where the files that clients need to trust it go [default: --ca-dir]
+    #[arg(long, env = "OUTGATE_BUNDLE_DIR", value_name = "DIR", help_heading = TLS)]
+    pub(crate) bundle_dir: Option<PathBuf>,
+}
+
+/// An address to listen on, or none for `off`.
+#[derive(Clone, Copy)]
+pub(crate) struct Listen(pub(crate) Option<SocketAddr>);
+
+impl Flags {
+    pub(crate) fn drain_timeout(&self) -> Duration {
+        Duration::from_secs(self.drain_timeout.into())
+    }
+}
+
+impl CaFlags {
+    /// With absolute paths, as they are handed to clients that work in other folders.
+    pub(crate) fn folder(&self) -> CaFolder {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        let private = self.ca_dir.as_ref().map_or_else(|| state_dir().join("ca"), absolute);
+        CaFolder { public: self.bundle_dir.as_ref().map_or_else(|| private.clone(), absolute), private }
+    }
+
+    pub(crate) fn is_given(&self) -> bool {
+        self.ca_dir.is_some() || self.bundle_dir.is_some()
+    }
+}
+
+/// Where outgate keeps files that no flag has placed.
+pub(crate) fn state_dir() -> PathBuf {
+    let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    base.unwrap_or_else(|| "/var/lib".into()).join("outgate")
+}
+
+pub(super) fn listener(text: &str) -> Result<Listen, &'static str> {
+    match text.replace("localhost:", "127.0.0.1:").parse() {
+        Ok(address) => Ok(Listen(Some(address))),
+        Err(_) if text == "off" => Ok(Listen(None)),
+        Err(_) => Err("expected an address and a port, such as 127.0.0.1:3128 or [::]:3128, or `off`"),
+    }
+}
+
+fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.parse().or_else(|_| text.parse().map(|address: IpAddr| (address, 53).into()));
+    address.map_err(|_| "expected an address with an optional port, such as 192.0.2.53:53")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let scale = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "kb" => Some(1000),
+        "m" | "mb" => Some(1_000_000),
+        "g" | "gb" => Some(1_000_000_000),
+        "kib" => Some(1 << 10),
+        "mib" => Some(1 << 20),
+        "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = digits.parse::<NonZeroU64>().ok().zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
+    bytes.ok_or("expected a size such as 500KB, 100MB or 1GiB")
+}
+
+fn run_id(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=128).contains(&text.len()) && !text.contains(char::is_control);
+    if fits { Ok(text.to_owned()) } else { Err("expected 1 to 128 printable characters") }
+}

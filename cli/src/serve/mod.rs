@@ -1,0 +1,66 @@
+//! `serve` and `env`: the proxy and the DNS server as a process of their own, and what clients need to use them.
+
+mod admin;
+mod env;
+mod flags;
+mod listeners;
+mod manifests;
+mod service;
+
+use std::process::ExitCode;
+
+pub(crate) use flags::Flags;
+pub(crate) use listeners::Listeners;
+pub(crate) use service::Service;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::manifests::Manifests;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run the proxy and the DNS server
+    #[command(
+        after_help = "Examples:\n  outgate serve -m outgate.yaml --log events.jsonl\n  outgate serve --allow example.com\n  outgate serve -m tenants/ --listen 0.0.0.0:3128"
+    )]
+    Serve(Box<Flags>),
+    /// Print the variables that point common tools at the proxy
+    #[command(after_help = "Example:\n  eval \"$(outgate env)\"")]
+    Env(env::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(flags) => serve(&flags),
+            Self::Env(args) => args.run(),
+        }
+    }
+}
+
+fn serve(flags: &Flags) -> anyhow::Result<ExitCode> {
+    let manifests = Manifests::load(&flags.source)?;
+    let listeners = Listeners::bind(flags)?;
+    let addresses = listeners.to_string();
+    let service = Service::start(flags, manifests, listeners)?;
+    service.block_on(async {
+        let [mut hangup, mut interrupt, mut terminate] =
+            [signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+        tracing::info!("ready {addresses}");
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => service.reload(),
+                _ = interrupt.recv() => break,
+                _ = terminate.recv() => break,
+            }
+        }
+        // A second signal means: do not wait.
+        tokio::select! {
+            () = service.drain(flags.drain_timeout()) => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        anyhow::Ok(())
+    })?;
+    service.stop(None)?;
+    Ok(ExitCode::SUCCESS)
+}

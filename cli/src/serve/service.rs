@@ -1,0 +1,268 @@
+//! The wiring: log, gate, proxy, DNS and admin on one runtime, from start to the last flushed event.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use outgate_audit::{Event, Log, Rotation, Sink};
+use outgate_gate::{Gate, OwnAddresses, Resolver, UpstreamProxy};
+use outgate_policy::Policy;
+use outgate_proxy::{CaFolder, Door, Proxy, front_config, read_certificates};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{oneshot, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::manifests::{Files, Manifests, POLL};
+use super::{Flags, Listeners, admin};
+
+/// How long the first and the last events may take to be written.
+const FLUSH: Duration = Duration::from_secs(2);
+
+pub(crate) struct Service {
+    gate: Arc<Gate>,
+    handle: Handle,
+    /// The tasks that accept proxy and captured connections.
+    doors: Vec<AbortHandle>,
+    draining: watch::Sender<bool>,
+    reloads: mpsc::SyncSender<()>,
+    /// Dropping the sender ends the runtime, and with it every connection.
+    runtime: (oneshot::Sender<()>, JoinHandle<()>),
+    ca: Option<CaFolder>,
+}
+
+#[expect(dead_code, reason = "`gate`, `denials` and `bundle_dir` serve `run`")]
+impl Service {
+    /// Starts threads of its own, and handles no signal.
+    pub(crate) fn start(flags: &Flags, manifests: impl Into<Manifests>, listeners: Listeners) -> anyhow::Result<Self> {
+        let mut manifests = manifests.into();
+        let threads = flags.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        let runtime = builder.worker_threads(threads).enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let _entered = handle.enter();
+
+        let gate = gate(flags, &listeners, manifests.is_gateway())?;
+        let proxy = proxy(flags, &gate)?;
+        let inspects = flags.ca.is_given() || manifests.initial.iter().any(|(_, policy)| policy.inspects());
+        if inspects {
+            proxy.prepare_inspection()?;
+        }
+        manifests.initial.iter().try_for_each(|(_, policy)| prepare(&proxy, policy))?;
+        gate.apply(manifests.initial.drain(..).map(|(tenant, policy)| (tenant, Some(policy))));
+        announce(flags, &gate);
+
+        let (draining, drain_signal) = watch::channel(false);
+        let mut doors = Vec::new();
+        for (listeners, door) in [(listeners.proxy, Door::Proxy), (listeners.transparent, Door::Capture)] {
+            for listener in listeners {
+                doors.push(tokio::spawn(Arc::clone(&proxy).serve(listener, door)?).abort_handle());
+            }
+        }
+        for socket in listeners.dns_udp {
+            // A few loops are enough to keep up with what one socket can deliver.
+            for _ in 0..threads.min(4) {
+                tokio::spawn(outgate_dns::serve_udp(Arc::clone(&gate), socket.try_clone()?)?);
+            }
+        }
+        for listener in listeners.dns_tcp {
+            tokio::spawn(outgate_dns::serve_tcp(Arc::clone(&gate), listener)?);
+        }
+        if let Some(listener) = listeners.admin {
+            tokio::spawn(admin::serve(Arc::clone(&gate), listener, drain_signal)?);
+        }
+        tokio::spawn(tick(Arc::clone(&gate), Arc::clone(&proxy)));
+
+        let (reloads, requests) = mpsc::sync_channel(1);
+        let (watching, watched_flags) = (Arc::clone(&gate), flags.clone());
+        thread::Builder::new()
+            .name("reload".to_owned())
+            .spawn(move || watch_files(manifests, &watched_flags, &watching, &proxy, &requests))?;
+        let (running, stopped) = oneshot::channel();
+        let thread =
+            thread::Builder::new().name("runtime".to_owned()).spawn(move || drop(runtime.block_on(stopped)))?;
+        let ca = inspects.then(|| flags.ca.folder());
+        Ok(Self { gate, handle: handle.clone(), doors, draining, reloads, runtime: (running, thread), ca })
+    }
+
+    pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.handle.block_on(future)
+    }
+
+    pub(crate) fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    /// Distinct recent denials, each with its count and the rule that would allow it.
+    pub(crate) fn denials(&self) -> Vec<Event> {
+        self.gate.tenants().iter().flat_map(|tenant| tenant.denials(None)).collect()
+    }
+
+    /// Where the files that clients need to trust our CA are, if anything is decrypted.
+    pub(crate) fn bundle_dir(&self) -> Option<&Path> {
+        self.ca.as_ref().map(|folder| folder.public.as_path())
+    }
+
+    pub(super) fn reload(&self) {
+        // If the channel is full, a reload that has not started yet is already asked for.
+        let _ = self.reloads.try_send(());
+    }
+
+    /// Takes no more connections, and waits for the tunnels and requests under way. Idle connections are not waited for.
+    pub(super) async fn drain(&self, patience: Duration) {
+        self.draining.send_replace(true);
+        self.doors.iter().for_each(AbortHandle::abort);
+        // Two quiet looks in a row, as a response's last bytes leave just after its permit ends.
+        let quiet = async {
+            let mut looks = 0;
+            while looks < 2 && self.gate.open_connections() > 0 {
+                sleep(Duration::from_millis(25)).await;
+                looks = if self.gate.tenants().iter().all(|tenant| tenant.open_permits() == 0) { looks + 1 } else { 0 };
+            }
+        };
+        let _ = timeout(patience, quiet).await;
+    }
+
+    /// Ends every connection, and writes the last events.
+    pub(crate) fn stop(self, exit_status: Option<i32>) -> anyhow::Result<()> {
+        let (running, thread) = self.runtime;
+        drop((self.reloads, running));
+        let _ = thread.join();
+        // Open bursts are written first, so that `stop` is the log's last line.
+        let flushed = self.gate.log().flush(FLUSH);
+        let detail = exit_status.map(|status| format!("exit status {status}"));
+        self.gate.record_lifecycle(Event { detail, ..Event::lifecycle("stop") });
+        flushed.and_then(|_| self.gate.log().flush(FLUSH)).context("the last events could not be written")?;
+        Ok(())
+    }
+}
+
+fn gate(flags: &Flags, listeners: &Listeners, gateway: bool) -> anyhow::Result<Arc<Gate>> {
+    let own = OwnAddresses(listeners.own_addresses()?);
+    let resolver = Resolver::new(&flags.resolver, &own)?;
+    let settings = outgate_gate::Settings {
+        own,
+        upstream_proxy: flags
+            .upstream_proxy
+            .as_ref()
+            .map(|url| UpstreamProxy::parse(url, &flags.upstream_bypass))
+            .transpose()?,
+        connections: connection_limit(flags.max_connections),
+        report_only: flags.report_only,
+        gateway,
+        capture: !listeners.transparent.is_empty(),
+        sandboxed: listeners.sandboxed,
+    };
+    let rotation = flags.log_max_size.map(|bytes| Rotation { bytes, keep: flags.log_keep.get() });
+    let sink = match flags.log.as_deref().filter(|path| *path != Path::new("-")) {
+        Some(path) => {
+            Sink::file(path, rotation).with_context(|| format!("cannot open the event log {}", path.display()))?
+        }
+        None => Sink::stdout().context("cannot write events to stdout")?,
+    };
+    let run_id = flags.run_id.clone().unwrap_or_else(|| {
+        use std::hash::{BuildHasher, RandomState};
+        format!("run_{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)
+    });
+    Ok(Gate::new(settings, resolver, Log::start(sink, &run_id)?)?)
+}
+
+fn proxy(flags: &Flags, gate: &Arc<Gate>) -> anyhow::Result<Arc<Proxy>> {
+    let roots: Result<Vec<_>, _> = flags.upstream_ca.iter().map(|path| read_certificates(path)).collect();
+    let settings = outgate_proxy::Settings {
+        ca: flags.ca.folder(),
+        upstream_roots: roots.context("--upstream-ca")?.concat(),
+        front: front(flags)?,
+        idle_timeout: Duration::from_secs(flags.idle_timeout.get().into()),
+    };
+    Ok(Proxy::new(Arc::clone(gate), settings))
+}
+
+fn front(flags: &Flags) -> anyhow::Result<Option<Arc<rustls::ServerConfig>>> {
+    let pair = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
+    Ok(pair.map(|(certificate, key)| front_config(certificate, key, flags.client_ca.as_deref())).transpose()?)
+}
+
+/// Raises the limit on open files as far as we may. A tunnel needs two, and some are kept for everything else.
+fn connection_limit(asked: Option<NonZeroUsize>) -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // Where this is refused, the current limit stands.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(1 << 16)), maximum });
+    let files = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files).ok()).unwrap_or(usize::MAX);
+    asked.map_or(outgate_gate::bounds::CONNECTIONS.min(files / 5 * 2), NonZeroUsize::get)
+}
+
+/// A policy is put in force only if all of it can be enforced.
+fn prepare(proxy: &Proxy, policy: &Policy) -> anyhow::Result<()> {
+    let manifest = policy.manifest();
+    let rules = || policy.allow_rules().iter();
+    for (key, present) in [
+        ("identity.credentials", !manifest.identity.credentials.is_empty()),
+        ("identity.capabilities", !manifest.identity.capabilities.is_empty()),
+        ("require_approval", rules().any(|rule| rule.require_approval > 0)),
+        ("network.patterns", !manifest.network.patterns.is_empty()),
+        ("network.scan_secrets", manifest.network.scan_secrets),
+    ] {
+        if present {
+            bail!("the manifest uses `{key}`, which this version cannot enforce");
+        }
+    }
+    if policy.inspects() {
+        proxy.prepare_inspection()?;
+    }
+    Ok(())
+}
+
+/// Records the start. If that cannot be written, the log says so and traffic is refused from the first connection.
+fn announce(flags: &Flags, gate: &Gate) {
+    let mut detail = format!("outgate {}", env!("CARGO_PKG_VERSION"));
+    if flags.report_only {
+        tracing::warn!("REPORT ONLY: what the manifest denies is recorded as would_deny and LET THROUGH");
+        detail.push_str(", report only");
+    }
+    if flags.upstream_proxy.is_some() {
+        tracing::info!("the upstream proxy resolves names, so it is the one to keep them out of private ranges");
+    }
+    let start = Event { detail: Some(detail), ..Event::lifecycle("start") };
+    let tenants = gate.tenants();
+    if tenants.is_empty() {
+        gate.record_lifecycle(start.clone());
+    }
+    for tenant in tenants {
+        gate.record_lifecycle(tenant.label(start.clone()));
+    }
+    gate.log().flush(FLUSH);
+}
+
+async fn tick(gate: Arc<Gate>, proxy: Arc<Proxy>) {
+    loop {
+        sleep(Gate::TICK).await;
+        gate.tick();
+        proxy.tick();
+    }
+}
+
+/// Runs until the service drops its end of `requests`.
+fn watch_files(mut manifests: Manifests, flags: &Flags, gate: &Gate, proxy: &Proxy, requests: &mpsc::Receiver<()>) {
+    let front_files =
+        || Files::new([&flags.tls_cert, &flags.tls_key, &flags.client_ca].into_iter().flatten().cloned().collect());
+    let mut files = front_files();
+    loop {
+        let forced = match requests.recv_timeout(POLL) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            outcome => outcome.is_ok(),
+        };
+        manifests.poll(gate, &|policy| prepare(proxy, policy), forced);
+        if files.has_changed() {
+            files = front_files();
+            match front(flags) {
+                Ok(config) => config.into_iter().for_each(|config| proxy.set_front(config)),
+                Err(error) => tracing::error!("the proxy port keeps its certificate: {error:#}"),
+            }
+        }
+    }
+}
