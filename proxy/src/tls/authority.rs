@@ -26,6 +26,8 @@ const LEAF_DAYS: u32 = 30;
 
 pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    /// The CA's subject, as it is encoded in its certificate.
+    subject: Vec<u8>,
     /// Sent after each leaf, when the CA is not itself a root.
     chain: Vec<CertificateDer<'static>>,
     /// One key serves every leaf: it never leaves this process, and making one costs as much as a handshake.
@@ -46,10 +48,21 @@ pub(super) fn generate() -> Result<(String, String), TlsError> {
 }
 
 impl Authority {
-    pub(super) fn new(issuer: Issuer<'static, KeyPair>, chain: Vec<CertificateDer<'static>>) -> Result<Self, TlsError> {
+    pub(super) fn new(
+        issuer: Issuer<'static, KeyPair>,
+        subject: Vec<u8>,
+        chain: Vec<CertificateDer<'static>>,
+    ) -> Result<Self, TlsError> {
         let key = KeyPair::generate()?;
         let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.serialized_der()).into())?;
-        Ok(Self { issuer, chain, leaf_key: (key, signer), ticketer: Ticketer::new()?, leaves: Mutex::default() })
+        Ok(Self {
+            issuer,
+            subject,
+            chain,
+            leaf_key: (key, signer),
+            ticketer: Ticketer::new()?,
+            leaves: Mutex::default(),
+        })
     }
 
     pub(super) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>, TlsError> {
@@ -91,8 +104,39 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        Ok(params.signed_by(&self.leaf_key.0, &self.issuer)?.into())
+        self.with_exact_issuer(params.signed_by(&self.leaf_key.0, &self.issuer)?.into())
     }
+
+    /// Verifiers compare the issuer with the CA's subject byte for byte, but rcgen writes each attribute type only
+    /// once, and a company CA's name often has several `DC` or `OU`. Such a leaf is mended and signed again.
+    fn with_exact_issuer(&self, leaf: CertificateDer<'static>) -> Result<CertificateDer<'static>, TlsError> {
+        /// It follows the version, the serial number and the algorithm (RFC 5280, section 4.1).
+        const ISSUER: usize = 3;
+        let unreadable = || rcgen::Error::CouldNotParseCertificate;
+        let [signed, algorithm, _signature] =
+            elements(&leaf).and_then(|all| <[_; 3]>::try_from(all).ok()).ok_or_else(unreadable)?;
+        let mut fields = elements(&signed).ok_or_else(unreadable)?;
+        let issuer = fields.get_mut(ISSUER).ok_or_else(unreadable)?;
+        if *issuer == self.subject {
+            return Ok(leaf);
+        }
+        issuer.clone_from(&self.subject);
+        let signed = sequence(&fields);
+        let signature = rcgen::SigningKey::sign(self.issuer.key(), &signed)?;
+        let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, 8 * signature.len()));
+        Ok(sequence(&[signed, algorithm, signature]).into())
+    }
+}
+
+/// The encoded elements of a DER sequence.
+fn elements(sequence: &[u8]) -> Option<Vec<Vec<u8>>> {
+    yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|element| element.read_der())).ok()
+}
+
+fn sequence(elements: &[Vec<u8>]) -> Vec<u8> {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|sequence| elements.iter().for_each(|element| sequence.next().write_der(element)));
+    })
 }
 
 /// Starts a day early, for clients whose clocks are behind.

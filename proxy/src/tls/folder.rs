@@ -47,7 +47,7 @@ impl CaFolder {
             .map_err(|error| TlsError::at(&key_file, format!("{error}; ca.pem needs its key here, unencrypted")))?;
         let key = KeyPair::try_from(&key).map_err(|error| TlsError::at(&key_file, error))?;
         let Some(ca) = certificates.first() else { return Err(TlsError::at(&certificate_file, "it is empty")) };
-        let is_root = examine(ca, &key).map_err(|problem| TlsError::at(&certificate_file, problem))?;
+        let (subject, is_root) = examine(ca, &key).map_err(|problem| TlsError::at(&certificate_file, problem))?;
         let issuer = Issuer::from_ca_cert_der(ca, key).map_err(|error| TlsError::at(&certificate_file, error))?;
 
         let trusted: Vec<_> = roots.iter().filter(|root| !certificates.contains(root)).chain(&certificates).collect();
@@ -65,7 +65,7 @@ impl CaFolder {
                 outcome => outcome?,
             }
         }
-        Authority::new(issuer, if is_root { Vec::new() } else { certificates })
+        Authority::new(issuer, subject, if is_root { Vec::new() } else { certificates })
     }
 
     /// The certificate is written last, under a name that tells a later start to finish the job if we are killed.
@@ -82,8 +82,8 @@ impl CaFolder {
     }
 }
 
-/// Whether the certificate is a root, or what makes it unfit to sign with.
-fn examine(ca: &CertificateDer, key: &KeyPair) -> Result<bool, String> {
+/// The certificate's subject and whether it is a root, or what makes it unfit to sign with.
+fn examine(ca: &CertificateDer, key: &KeyPair) -> Result<(Vec<u8>, bool), String> {
     let (_, ca) = x509_parser::parse_x509_certificate(ca).map_err(|error| error.to_string())?;
     let problem = if !ca.is_ca() {
         "its first certificate is not a CA: it needs basicConstraints CA:TRUE"
@@ -92,7 +92,7 @@ fn examine(ca: &CertificateDer, key: &KeyPair) -> Result<bool, String> {
     } else if !ca.validity().is_valid() {
         "the CA has expired or is not valid yet; replace it, or empty the folder to get a new one"
     } else {
-        return Ok(ca.subject() == ca.issuer());
+        return Ok((ca.subject().as_raw().to_vec(), ca.subject() == ca.issuer()));
     };
     Err(problem.to_owned())
 }
