@@ -51,6 +51,7 @@ impl Client {
         let slots = self.take_limits(&live, attempt, pass).map_err(|over| self.over(&over, event()))?;
 
         let chained = self.gate.settings.upstream_proxy.as_ref().is_some_and(|proxy| proxy.carries(attempt.target));
+        let mut aliased = None;
         let (pass, addresses) = match &attempt.target.host {
             Host::Name(_) if chained => (pass, Vec::new()),
             Host::Ip(address) => self.vet(&live, attempt, [*address].into_iter(), now)?,
@@ -64,11 +65,14 @@ impl Client {
                 for answer in &answers {
                     self.vet_aliases(&live, &question, answer, now, event)?;
                 }
-                self.vet(&live, attempt, alternating(&answers), now)?
+                let vetted = self.vet(&live, attempt, alternating(&answers), now)?;
+                aliased = answers.iter().any(|answer| !answer.aliases.is_empty()).then_some(answers);
+                vetted
             }
         };
         let handling = pass.handling(&live.policy, &question);
-        Ok(Permit::new(self.clone(), attempt, Terms { live, pass, handling, addresses, chained, slots }, reviews))
+        let terms = Terms { live, pass, handling, addresses, aliased, chained, slots };
+        Ok(Permit::new(self.clone(), attempt, terms, reviews))
     }
 
     /// Whether the verdict on this request depends on its body, which the caller must then read and supply.

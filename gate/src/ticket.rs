@@ -12,6 +12,7 @@ use outgate_policy::{Denial, Handling, Question, Reason, Request, Target, Wire};
 use parking_lot::Mutex;
 
 use crate::admit::{Attempt, HttpAttempt};
+use crate::cache::Answer;
 use crate::client::{Client, Pass, explained};
 use crate::meter::Slot;
 use crate::refusal::Cause;
@@ -34,6 +35,8 @@ pub(crate) struct Terms {
     pub(crate) handling: Handling,
     /// The vetted addresses; none when an upstream proxy resolves the name.
     pub(crate) addresses: Vec<IpAddr>,
+    /// The answers that they came from, if those led through CNAMEs, which a later deny rule may name.
+    pub(crate) aliased: Option<[Arc<Answer>; 2]>,
     pub(crate) chained: bool,
     #[expect(dead_code, reason = "held for their drop")]
     pub(crate) slots: [Option<Slot>; 2],
@@ -101,7 +104,11 @@ impl Ticket {
             }
             _ => Ok(pass),
         });
-        match verdict {
+        let aliases = state.terms.aliased.iter().flatten().flat_map(|answer| &answer.aliases);
+        let denied_alias = aliases
+            .filter_map(|alias| live.policy.judge_alias(alias, question.port, now).err())
+            .find(|denial| !self.client.tolerates(denial.reason));
+        match denied_alias.map_or(verdict, Err) {
             Ok(pass) => {
                 if let Some(over) = live.meters.of(pass.rule()).find_map(|meter| meter.take_bytes(0, 0).err()) {
                     state.cut(over.reason, over.detail());
