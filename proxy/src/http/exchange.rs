@@ -28,13 +28,14 @@ use crate::stream::Stream;
 pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Response<Download> {
     let (head, body) = request.into_parts();
     let (http1, has_more) = (head.version != Version::HTTP_2, !body.is_end_stream());
+    let is_head = head.method == Method::HEAD;
     let is_connect = head.method == Method::CONNECT && matches!(busy.session().scope, Scope::Proxy { .. });
     let outcome = match asked::check(busy.session(), &head) {
         Ok(()) if is_connect => Box::pin(open_tunnel(busy.session(), head, has_more)).await,
         Ok(()) => forward(busy, head, body).await,
         Err(refusal) => Err(refusal),
     };
-    outcome.unwrap_or_else(|refusal| {
+    let mut response = outcome.unwrap_or_else(|refusal| {
         let mut response = problem::response(&refusal);
         // What the client has already sent on would be read as its next request. A login is retried on the same socket.
         let unusable = has_more
@@ -44,7 +45,12 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Response<D
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response.map(Download::own)
-    })
+    });
+    // hyper leaves out the body of an answer to HEAD in HTTP/1 only, and an HTTP/2 client resets a stream that has one.
+    if let (true, Download::Own(body)) = (is_head && !http1, response.body_mut()) {
+        body.clear();
+    }
+    response
 }
 
 async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response<Download>, Refusal> {
@@ -78,6 +84,11 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         answered = pin!(upstream::send(session, &permit, asked.wire, request)) => answered?,
     };
     let status = response.status();
+    // The client would take this for our own challenge, and cannot answer it: the login is ours.
+    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED && permit.forward_proxy().is_some() {
+        let detail = "the upstream proxy answered 407; check the login in --upstream-proxy";
+        return Err(permit.fail(Fault::UpstreamProxy.because(detail)));
+    }
     permit.answered(status.as_u16());
     let mut codings = response.headers().get_all(TRANSFER_ENCODING).iter();
     if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
