@@ -41,7 +41,15 @@ const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     diagnostics::install();
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        // To the caller of `run`, status 2 would look like the command's.
+        Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "run") => {
+            error.print().ok();
+            return ExitCode::from(sandbox::RUN_FAILED);
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    let outcome = match cli.command {
         Command::Serve(command) => command.run(),
         Command::Completions { shell } => completions(shell),
         Command::Sandbox(command) => command.run(),

@@ -9,7 +9,7 @@ mod service;
 
 use std::process::ExitCode;
 
-pub(crate) use flags::Flags;
+pub(crate) use flags::{Flags, Listen, state_dir};
 pub(crate) use listeners::Listeners;
 pub(crate) use service::Service;
 use tokio::signal::unix::{SignalKind, signal};

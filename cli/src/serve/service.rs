@@ -35,7 +35,6 @@ pub(crate) struct Service {
     ca: Option<CaFolder>,
 }
 
-#[expect(dead_code, reason = "`gate`, `denials` and `bundle_dir` serve `run`")]
 impl Service {
     /// Starts threads of its own, and handles no signal.
     pub(crate) fn start(flags: &Flags, manifests: impl Into<Manifests>, listeners: Listeners) -> anyhow::Result<Self> {

@@ -114,7 +114,9 @@ fn contains(outer: &Path, inner: &Path) -> bool {
 
 fn limit_writing(writable: Option<&[PathBuf]>) -> Result<(), Error> {
     let root = handle("/").step("open /")?;
-    restrict_mounts(&root, MountAttrFlags::MOUNT_ATTR_NODEV).step("switch off devices outside /dev")?;
+    // Without NOSUID, a program that has file capabilities, such as ping, could not be started at all.
+    let inert = MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOSUID;
+    restrict_mounts(&root, inert).step("switch off devices and set-user-ID programs")?;
     let Some(writable) = writable.filter(|paths| !paths.iter().any(|path| contains(path, Path::new("/")))) else {
         return Ok(());
     };

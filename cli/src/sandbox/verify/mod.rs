@@ -1,5 +1,5 @@
 //! `outgate verify`: tests the walls from inside. Unless the user names a canary, packets are aimed only at
-//! documentation addresses, the configured proxy and resolvers, and a name that cannot exist.
+//! documentation addresses and the configured proxy and resolvers.
 
 mod direct;
 mod finding;
@@ -174,15 +174,18 @@ impl Prober {
         self.policy.judge(&Question::to(target), self.time).is_ok()
     }
 
-    /// A host whose server name outgate checks, and which needs nobody's approval.
+    /// A host whose server name outgate checks, and which needs nobody's approval. An inspected one is best, as
+    /// outgate does not even dial it.
     fn allowed_tls_host(&self) -> Option<Target> {
-        self.policy.allow_rules().iter().find_map(|rule| {
+        let candidates = self.policy.allow_rules().iter().filter_map(|rule| {
             let HostPattern::Exact(name) = &rule.host else { return None };
             let target = Target { host: Host::Name(name.clone()), port: rule.ports.lowest() };
-            let grant =
-                self.policy.judge(&Question { wire: Some(Wire::Tls), ..Question::to(&target) }, self.time).ok()?;
-            (grant.handling != Handling::Opaque && self.policy.rule(grant.rule).require_approval == 0).then_some(target)
-        })
+            let question = Question { wire: Some(Wire::Tls), ..Question::to(&target) };
+            let grant = self.policy.judge(&question, self.time).ok()?;
+            let fits = grant.handling != Handling::Opaque && self.policy.rule(grant.rule).require_approval == 0;
+            fits.then_some((grant.handling != Handling::Inspect, target))
+        });
+        candidates.min_by_key(|(is_dialled, _)| *is_dialled).map(|(_, target)| target)
     }
 }
 

@@ -1,0 +1,57 @@
+//! `outgate run`: a command in a sandbox whose only way out is this process. It never runs unconfined.
+
+#[cfg(target_os = "linux")]
+mod environment;
+#[cfg(target_os = "linux")]
+mod launch;
+#[cfg(target_os = "linux")]
+mod packets;
+#[cfg(target_os = "linux")]
+mod paths;
+#[cfg(target_os = "linux")]
+mod summary;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use crate::serve::Flags;
+
+/// The status for `run`'s own failure, which is kept apart from the statuses that commands use.
+pub(crate) const RUN_FAILED: u8 = 125;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  outgate run -- npm install\n  outgate run --allow example.com -- curl https://example.com\n\n\
+    The exit status is the command's, 124 when its time ran out, or 125 when run itself failed."
+)]
+#[command(
+    mut_arg("listen", |flag| flag.default_value(None).help("The proxy's port on the sandbox's loopback [default: a free one]")),
+    mut_arg("dns_listen", |flag| flag.default_value(None).hide(true)),
+    mut_arg("transparent_listen", |flag| flag.hide(true)),
+    mut_arg("admin_listen", |flag| flag.default_value("off").help("/healthz, /readyz and /metrics, outside the sandbox")),
+    mut_arg("log", |flag| flag.help("Append events to this file [default: a new one in ~/.local/state/outgate/runs]")),
+    mut_arg("log_max_size", |flag| flag.hide(true)),
+    mut_arg("log_keep", |flag| flag.hide(true)),
+    mut_arg("drain_timeout", |flag| flag.help("After the command ends, wait this long for its last bytes to leave")),
+)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    flags: Flags,
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub(crate) fn run(self) -> ExitCode {
+        #[cfg(target_os = "linux")]
+        let outcome = launch::launch(self.flags, self.command);
+        #[cfg(not(target_os = "linux"))]
+        let outcome =
+            Err(anyhow::anyhow!("run needs Linux; here, use `outgate serve` with a container or a virtual machine"));
+        outcome.unwrap_or_else(|error| {
+            eprintln!("outgate: {error:#}");
+            ExitCode::from(RUN_FAILED)
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Which paths the command may not read or change: what the manifest says, and all that outgate itself trusts.
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use outgate_policy::{CredentialSource, Manifest};
+use outgate_sandbox::Files;
+use rustix::fs::Access;
+
+use crate::serve::{Flags, state_dir};
+
+pub(super) const BUNDLE: &str = "bundle.pem";
+
+/// Places the log and the CA where no flag has. Returns outgate's own folders, which then exist, so they can be hidden.
+pub(super) fn settle(flags: &mut Flags) -> anyhow::Result<Vec<PathBuf>> {
+    let mut private = fs::DirBuilder::new();
+    private.mode(0o700);
+    let (usual, mut runs) = (state_dir(), state_dir().join("runs"));
+    let mut folders = vec![usual.clone()];
+    let mut ca = usual.join("ca");
+    if private.recursive(true).create(&runs).is_err() || rustix::fs::access(&runs, Access::WRITE_OK).is_err() {
+        // A service account has no home.
+        runs = env::temp_dir().join(format!("outgate-{:016x}", RandomState::new().hash_one(process::id())));
+        if flags.log.is_none() || flags.ca.ca_dir.is_none() {
+            let made = private.recursive(false).create(&runs);
+            made.with_context(|| {
+                format!("cannot make {} or {}; use --log and --ca-dir", usual.display(), runs.display())
+            })?;
+        }
+        ca = runs.join("ca");
+        folders.push(runs.clone());
+    }
+    let name = format!("{}-{}.jsonl", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), process::id());
+    flags.log.get_or_insert_with(|| runs.join(name));
+    // Naming the folder has the bundle made, which clients need for extra roots even if nothing is decrypted.
+    if folders.len() > 1 || !flags.upstream_ca.is_empty() {
+        flags.ca.ca_dir.get_or_insert(ca);
+    }
+    Ok(folders)
+}
+
+/// `bundle` is the folder of the public CA files. Every flag that names a file must be dealt with here.
+pub(super) fn files(flags: &Flags, manifest: &Manifest, bundle: Option<&Path>) -> Files {
+    let mut files = Files::default();
+    files.hidden.extend(manifest.filesystem.forbidden_paths.iter().map(PathBuf::from));
+    files.writable = manifest.filesystem.writable_paths.as_deref().map(existing);
+
+    let ca = flags.ca.folder().private;
+    let keys = [Some(ca.join("ca.key")), flags.tls_key.clone()].into_iter().flatten();
+    files.hidden.extend(keys.map(|key| whole_secret(&key)));
+    let trusted = [&flags.log, &flags.tls_cert, &flags.client_ca, &Some(ca.join("ca.pem"))].map(Clone::clone);
+    files
+        .read_only
+        .extend(trusted.into_iter().flatten().chain(flags.upstream_ca.clone()).filter(|path| path.is_file()));
+    for credential in &manifest.identity.credentials {
+        match &credential.source {
+            CredentialSource::Env(_) => {}
+            CredentialSource::File(path) => files.hidden.push(whole_secret(path)),
+            // It runs outside the sandbox, again and again.
+            CredentialSource::Command { argv, .. } => files.read_only.extend(files_named_by(argv)),
+        }
+    }
+
+    // The caller may be unable to reach it by its path, and then the command cannot either.
+    if let Some(program) = env::current_exe().ok().filter(|path| path.exists()) {
+        files.read_only.push(program.clone());
+        files.shared.push(("outgate".into(), program));
+    }
+    for name in ["ca.pem", BUNDLE, "truststore.p12"] {
+        let path = bundle.map(|folder| folder.join(name)).filter(|path| path.exists());
+        files.read_only.extend(path.clone());
+        files.shared.extend(path.map(|path| (name.into(), path)));
+    }
+    files
+}
+
+/// A writable path that is missing leaves the command with less, so it is no reason to stop.
+fn existing(paths: &[String]) -> Vec<PathBuf> {
+    let (found, missing): (Vec<_>, Vec<_>) = paths.iter().map(PathBuf::from).partition(|path| path.exists());
+    for path in missing {
+        tracing::warn!("the writable path {} does not exist", path.display());
+    }
+    found
+}
+
+/// Kubernetes rotates a Secret by writing a new folder beside the old one, so all of its volume is the secret.
+fn whole_secret(file: &Path) -> PathBuf {
+    file.ancestors().find(|folder| folder.join("..data").is_symlink()).unwrap_or(file).to_owned()
+}
+
+/// The program, wherever `PATH` finds it, and each argument that is a file, such as an interpreter's script.
+fn files_named_by(argv: &[String]) -> Vec<PathBuf> {
+    let search = env::var_os("PATH").unwrap_or_default();
+    let programs = env::split_paths(&search).filter_map(|folder| Some(folder.join(argv.first()?)));
+    programs.chain(argv.iter().map(PathBuf::from)).filter(|path| path.is_file()).collect()
+}

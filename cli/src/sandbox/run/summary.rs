@@ -1,0 +1,90 @@
+//! What `run` says when the command has ended: what was denied, and the rules that would allow it.
+
+use std::fmt::Write;
+use std::io::Write as _;
+use std::path::Path;
+
+use outgate_audit::{Decision, Event, Kind};
+use outgate_sandbox::Outcome;
+
+/// The rest is in the log, and the command's own output should still be on the screen.
+const MAX_LINES: usize = 8;
+
+pub(super) fn print(events: &[Event], outcome: Outcome, log: Option<&Path>) {
+    let mut text = denials(events);
+    if outcome == Outcome::TimedOut {
+        text.push_str("outgate: the command was ended at run.max_duration_seconds\n");
+    }
+    if let Some(log) = log {
+        writeln!(text, "outgate: events are in {}", log.display()).ok();
+    }
+    // A reader that has gone must not change the command's status.
+    std::io::stderr().write_all(text.as_bytes()).ok();
+}
+
+/// One line for each kind of denial, the commonest first, with its remedy below.
+fn denials(events: &[Event]) -> String {
+    let mut rows: Vec<(String, u64, Option<&str>)> = Vec::new();
+    for event in events.iter().filter(|event| !is_echo(event, events)) {
+        let line = describe(event);
+        match rows.iter_mut().find(|row| row.0 == line) {
+            Some(row) => row.1 += event.occurrences(),
+            None => rows.push((line, event.occurrences(), event.suggestion.as_deref())),
+        }
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse(row.1));
+    let mut text = String::new();
+    for (line, count, suggestion) in rows.iter().take(MAX_LINES) {
+        let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+        writeln!(text, "outgate: {line}{times}").ok();
+        if let Some(rule) = suggestion {
+            writeln!(text, "  to allow it: {rule}").ok();
+        }
+    }
+    if rows.len() > MAX_LINES {
+        writeln!(text, "outgate: and {} more kinds of denial", rows.len() - MAX_LINES).ok();
+    }
+    text
+}
+
+/// A look-up says nothing new beside a connection to the same host, or beside the name that a resolver's search list
+/// made it from.
+fn is_echo(event: &Event, all: &[Event]) -> bool {
+    let (Kind::Dns, Some(host)) = (event.kind, &event.host) else { return false };
+    all.iter().any(|other| match other.host.as_ref().and_then(|other| host.strip_prefix(other)) {
+        Some("") => other.kind != Kind::Dns,
+        Some(suffix) => {
+            suffix.strip_prefix('.').is_some_and(|suffix| search_list().iter().any(|domain| domain == suffix))
+        }
+        None => false,
+    })
+}
+
+fn search_list() -> &'static [String] {
+    static LIST: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
+        let settings = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+        let lines = settings.lines().filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
+        lines.flat_map(str::split_whitespace).map(|domain| domain.trim_end_matches('.').to_lowercase()).collect()
+    });
+    &LIST
+}
+
+fn describe(event: &Event) -> String {
+    let verb = if event.decision == Some(Decision::WouldDeny) { "would deny" } else { "denied" };
+    let host = event.host.clone().or(event.address.map(|address| address.to_string()));
+    let place = match (host, event.port) {
+        (Some(host), Some(port)) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
+        (Some(host), Some(port)) => format!("{host}:{port}"),
+        (Some(host), None) => host,
+        (None, _) => "other destinations".into(),
+    };
+    let what = match (event.kind, &event.method, super::packets::protocol_of(event)) {
+        (Kind::Dns, ..) => format!("a look-up of {place}"),
+        (_, _, Some(protocol)) => format!("{protocol} to {place}"),
+        (Kind::Request, Some(method), _) => format!("{method} {place}{}", event.path.as_deref().unwrap_or_default()),
+        _ => place,
+    };
+    // The command chose these words, and must not steer the terminal with them.
+    let what: String = what.chars().take(160).map(|c| if c.is_control() { '?' } else { c }).collect();
+    format!("{verb} {what} ({})", event.reason.map_or("no reason", |reason| reason.as_str()))
+}
