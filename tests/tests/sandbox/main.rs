@@ -1,0 +1,21 @@
+//! `run`, `lockdown` and `verify` in real namespaces. `tests/sandbox.sh` runs this where there is no route out.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "a panic is how a test fails")]
+#![allow(clippy::disallowed_methods, reason = "tests play the client, in namespaces with no route out")]
+
+mod launch;
+
+mod as_user {
+    mod clients;
+    mod escapes;
+    mod files;
+    mod network;
+    mod process;
+    mod terminal;
+    pub(crate) mod verify;
+}
+
+mod as_root {
+    mod caller;
+    mod lockdown;
+    mod pod;
+}
