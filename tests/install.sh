@@ -14,6 +14,7 @@ root=${OUTGATE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/outgate-tools}
 source_of() {
     case $1 in
     chromium | curl | git | git-lfs | docker-registry | npm | openssl | shellcheck | skopeo) echo "debian $1" ;;
+    buildah | containerd | jq | runc) echo "debian $1" ;;
     certutil) echo "debian libnss3-tools" ;;
     dig) echo "debian bind9-dnsutils" ;;
     h2load) echo "debian nghttp2-client" ;;
@@ -22,8 +23,12 @@ source_of() {
     musl-gcc) echo "debian musl-tools" ;;
     mvn) echo "debian maven" ;;
     unshare) echo "debian util-linux" ;;
-    cargo-deny | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
+    cargo-deny | coredns | etcd | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
     go) echo "conda go-nocgo" ;;
+    helm) echo "conda kubernetes-helm" ;;
+    kube-apiserver | kube-controller-manager | kube-scheduler) echo "conda kubernetes-server" ;;
+    kube-proxy | kubelet) echo "conda kubernetes-node" ;;
+    kubectl) echo "conda kubernetes-client" ;;
     node24) echo "conda nodejs=24 node" ;;
     python3.13) echo "conda python=3.13" ;;
     *) echo "install.sh: no source is known for '$1'; add it to source_of" >&2 && return 2 ;;
