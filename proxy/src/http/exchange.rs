@@ -113,6 +113,10 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         tokio::spawn(relay_switched(Arc::clone(session), permit, client_side, hyper::upgrade::on(&mut response)));
         return Ok(response.map(|_| Download::own(Bytes::new())));
     }
+    // Some HTTP/2 origins send a body after all. Their clients have the head by then and never see the stream's error.
+    if method == Method::HEAD && lease.is_none() {
+        return Ok(response.map(|_| Download::own(Bytes::new())));
+    }
     if response.body().size_hint().exact().is_none_or(|length| length > SHORT_RESPONSE_BYTES) {
         permit.open();
     }
