@@ -7,6 +7,7 @@ mod listeners;
 mod manifests;
 mod service;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 pub(crate) use flags::{Flags, Listen, state_dir};
@@ -39,6 +40,11 @@ impl Command {
 
 fn serve(flags: &Flags) -> anyhow::Result<ExitCode> {
     let manifests = Manifests::load(&flags.source)?;
+    let sections: BTreeSet<_> =
+        manifests.initial.iter().flat_map(|(_, policy)| policy.manifest().runtime_sections()).collect();
+    if !sections.is_empty() {
+        tracing::info!("not enforced by the proxy, but left to the sandbox: {}", Vec::from_iter(sections).join(", "));
+    }
     let listeners = Listeners::bind(flags)?;
     let addresses = listeners.to_string();
     let service = Service::start(flags, manifests, listeners)?;
