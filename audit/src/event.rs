@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use outgate_policy::Reason;
 use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// The value of `v`.
@@ -153,6 +154,11 @@ pub enum Decision {
 }
 
 impl Event {
+    /// The JSON Schema of one line.
+    pub fn schema() -> serde_json::Value {
+        SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Self>().to_value()
+    }
+
     /// An event about outgate itself.
     pub fn lifecycle(action: &'static str) -> Self {
         Self { action: Some(action.into()), ..Self::default() }
