@@ -8,4 +8,23 @@
     reason = "a panic is how a test fails"
 )]
 
+mod addresses;
+mod ca_folder;
+mod denials;
+mod dns;
+mod events;
+mod forwarding;
+mod framing;
+mod inspection;
+mod limits;
 mod mocks;
+mod modes;
+mod names;
+mod operation;
+mod redirects;
+mod reload;
+mod request_rules;
+mod socks;
+mod streams;
+mod tunnels;
+mod upstream_proxy;

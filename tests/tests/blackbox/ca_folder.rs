@@ -1,0 +1,138 @@
+//! The CA folder is made once, kept, and may be the user's own.
+
+use std::os::unix::fs::PermissionsExt;
+
+use outgate_tests::{Authority, Lab, Launch, Origin, Trust, allow};
+
+fn inspecting<'a>(lab: &'a Lab, origin: &Origin) -> Launch<'a> {
+    lab.launch(&allow(&[origin.rule("inspect: true")]))
+}
+
+fn mode(lab: &Lab, name: &str) -> u32 {
+    lab.path(name).metadata().unwrap().permissions().mode() & 0o777
+}
+
+fn files(lab: &Lab, folder: &str) -> Vec<String> {
+    let entries = lab.path(folder).read_dir().unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn the_ca_is_made_on_first_use_and_outlives_a_restart() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+
+    let trust = inspecting(&lab, &origin).start().trust();
+    let second = inspecting(&lab, &origin).start();
+
+    second.tunnel(&origin).tls("ok.test", &trust).ask(origin.get("/")).assert_status(200);
+    assert_eq!(files(&lab, "ca"), ["bundle.pem", "ca.key", "ca.pem", "truststore.p12"]);
+    assert_eq!(mode(&lab, "ca/ca.key"), 0o600);
+}
+
+#[test]
+fn processes_that_start_together_agree_on_one_ca() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let launches = [(); 4].map(|()| inspecting(&lab, &origin));
+
+    let all = std::thread::scope(|scope| launches.map(|launch| scope.spawn(|| launch.start())).map(|run| run.join()));
+
+    let bundle = Trust::pem(&lab.read("ca/bundle.pem"));
+    for outgate in all.map(Result::unwrap) {
+        outgate.tunnel(&origin).tls("ok.test", &bundle).ask(origin.get("/")).assert_status(200);
+    }
+}
+
+#[test]
+fn the_bundle_serves_inspected_tunnelled_and_system_hosts_alike() {
+    let lab = Lab::new();
+    let (inspected, tunnelled) = (lab.https("inspected.test"), lab.https("tunnelled.test"));
+    let system = Authority::default();
+    let public = lab.origin("public.test", Some(system.server("public.test", &[])));
+    let outgate = lab
+        .launch(&allow(&[inspected.rule("methods: [GET]"), tunnelled.rule(""), public.rule("")]))
+        .env("SSL_CERT_FILE", lab.write("system.pem", system.pem()))
+        .start();
+
+    let bundle = Trust::pem(&lab.read("ca/bundle.pem"));
+
+    for origin in [&inspected, &tunnelled, &public] {
+        outgate.tunnel(origin).tls(&origin.name, &bundle).ask(origin.get("/")).assert_status(200);
+    }
+}
+
+#[test]
+fn the_folder_for_a_workload_holds_no_key() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let outgate = inspecting(&lab, &origin).flag("--bundle-dir", "public").start();
+
+    assert_eq!(files(&lab, "public"), ["bundle.pem", "ca.pem", "truststore.p12"]);
+    for name in ["public/bundle.pem", "public/ca.pem"] {
+        assert!(!lab.read(name).contains("PRIVATE"));
+        assert_eq!(mode(&lab, name) & 0o044, 0o044, "another user can read {name}");
+        outgate.tunnel(&origin).tls("ok.test", &Trust::pem(&lab.read(name)));
+    }
+}
+
+#[test]
+fn a_folder_from_an_earlier_version_or_another_tool_is_used_as_it_is() {
+    macro_rules! fixture {
+        ($name:literal) => {
+            (
+                include_str!(concat!("../../fixtures/ca/", $name, "/ca.pem")),
+                include_str!(concat!("../../fixtures/ca/", $name, "/ca.key")),
+            )
+        };
+    }
+    for (certificate, key) in [fixture!("pkcs8"), fixture!("rsa-pkcs1"), fixture!("p384-sec1")] {
+        let lab = Lab::new();
+        let origin = lab.https("ok.test");
+        lab.write("ca/ca.pem", certificate);
+        lab.write("ca/ca.key", key);
+
+        let outgate = inspecting(&lab, &origin).flag("--bundle-dir", "public").start();
+
+        outgate.tunnel(&origin).tls("ok.test", &Trust::pem(certificate)).ask(origin.get("/")).assert_status(200);
+        assert_eq!((&*lab.read("ca/ca.pem"), &*lab.read("ca/ca.key")), (certificate, key));
+    }
+}
+
+#[test]
+fn a_damaged_folder_stops_start_up_and_is_not_overwritten() {
+    let (ours, other) = (Authority::default(), Authority::default());
+    let leaf = ours.issue("leaf.test", |_| ());
+    let cases = [
+        (ours.pem(), None),
+        (ours.pem(), Some(other.key_pem())),
+        ("not a certificate".into(), Some(ours.key_pem())),
+        (leaf.0, Some(leaf.1)),
+    ];
+    for (number, (certificate, key)) in cases.into_iter().enumerate() {
+        eprintln!("case {number}");
+        let lab = Lab::new();
+        lab.write("ca/ca.pem", &certificate);
+        if let Some(key) = &key {
+            lab.write("ca/ca.key", key);
+        }
+
+        let refusal = inspecting(&lab, &lab.https("ok.test")).refused();
+
+        assert!(refusal.stderr.contains("ca.pem") || refusal.stderr.contains("ca.key"), "{refusal:?}");
+        assert_eq!((lab.read("ca/ca.pem"), std::fs::read_to_string(lab.path("ca/ca.key")).ok()), (certificate, key));
+    }
+}
+
+#[test]
+fn an_upstream_ca_file_with_no_certificate_stops_start_up() {
+    let lab = Lab::new();
+    lab.write("empty.pem", "nothing here\n");
+
+    for name in ["empty.pem", "missing.pem"] {
+        let refusal = inspecting(&lab, &lab.https("ok.test")).flag("--upstream-ca", name).refused();
+        assert!(refusal.stderr.contains(name), "{refusal:?}");
+    }
+}
