@@ -1,0 +1,60 @@
+//! skopeo, against a real registry.
+
+use std::process::{Child, Command, Stdio};
+
+use outgate_tests::{Lab, Wire, eventually, json};
+
+use crate::site::{User, own_address, shell};
+
+struct Registry(Child);
+
+impl Registry {
+    fn start(lab: &Lab) -> Self {
+        let address = own_address();
+        lab.resolver.add("registry.test", &[&address]);
+        let (certificate, key) = lab.ca.issue("registry.test", |_| ());
+        let tls = json!({"certificate": lab.write("registry.pem", certificate), "key": lab.write("registry.key", key)});
+        let settings = json!({
+            "version": "0.1",
+            "log": {"level": "error"},
+            "storage": {"filesystem": {"rootdirectory": lab.path("storage")}, "delete": {"enabled": true}},
+            "http": {"addr": format!("{address}:443"), "tls": tls},
+        });
+        let mut command = Command::new("docker-registry");
+        command.arg("serve").arg(lab.write("registry.yml", settings.to_string()));
+        let registry = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let socket = format!("{address}:443").parse().unwrap();
+        eventually("the registry listens", || Wire::try_dial(None, socket).is_ok());
+        registry
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+#[test]
+fn skopeo_pulls_but_pushes_and_deletes_only_with_publish_access() {
+    let lab = Lab::new();
+    let _registry = Registry::start(&lab);
+    let rule = |access| [format!("{{host: registry.test, addresses: [127.0.0.0/8], preset: oci, access: {access}}}")];
+    let skopeo = |arguments| format!("XDG_RUNTIME_DIR=$HOME XDG_DATA_HOME=$HOME skopeo --insecure-policy {arguments}");
+    shell(&lab, "head -c 3000000 /dev/urandom >payload; tar czf layer.tar.gz payload").ok();
+    let user = User::allowed(&lab, &rule("publish"));
+
+    user.succeeds(&skopeo("copy tarball:layer.tar.gz docker://registry.test/acme/app:1"));
+
+    user.allow_instead(&rule("download"));
+    user.succeeds(&skopeo("copy docker://registry.test/acme/app:1 dir:pulled"));
+    shell(&lab, "cmp layer.tar.gz pulled/$(sha256sum layer.tar.gz | cut -c-64)").ok();
+    user.is_refused(&skopeo("copy dir:pulled docker://registry.test/acme/other:1"), "POST");
+    user.is_refused(&skopeo("copy dir:pulled docker://registry.test/acme/app:2"), "PUT");
+    user.is_refused(&skopeo("delete docker://registry.test/acme/app:1"), "DELETE");
+
+    let tags = user.succeeds(&skopeo("list-tags docker://registry.test/acme/app"));
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&tags).unwrap()["Tags"], json!(["1"]));
+    assert!(!lab.path("storage/docker/registry/v2/repositories/acme/other").exists());
+}
