@@ -2,8 +2,10 @@
 //! pinned, and the command cannot move it aside and put another in its place.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
@@ -25,7 +27,8 @@ pub(super) struct Sealer {
     /// A private file system, which another mount covers so that only this descriptor reaches it.
     stage: OwnedFd,
     entries: usize,
-    pinned: HashSet<PathBuf>,
+    /// By device and inode, since a process outside may put another folder at the same path.
+    pinned: HashSet<(u64, u64)>,
 }
 
 impl Sealer {
@@ -48,18 +51,13 @@ impl Sealer {
         let (content, name) = (std::fs::read(path)?, self.new_name());
         let copy =
             rustix::fs::openat(&self.stage, &name, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR)?;
-        std::fs::File::from(copy).write_all(&content)?;
+        File::from(copy).write_all(&content)?;
         Tree::copy_at(&self.stage, &name)?.with(READ_ONLY)?.attach(path)
     }
 
     fn try_seal(&mut self, path: &Path, seal: Seal) -> io::Result<()> {
         let (target, way) = resolve(path)?;
-        for step in way {
-            if step != target && !self.pinned.contains(&step) {
-                self.pin(&step)?;
-                self.pinned.insert(step);
-            }
-        }
+        way.iter().filter(|step| **step != target).try_for_each(|step| self.pin(step))?;
         let target = exactly(&target)?;
         let found = rustix::fs::fstat(&target)?;
         let cover = match seal {
@@ -76,8 +74,12 @@ impl Sealer {
     /// The kernel refuses to rename or remove anything that has a mount on it, through whichever path. Mounting on
     /// a copy in the stage pins the original without a boundary that `rename` and `link` could not cross.
     fn pin(&mut self, path: &Path) -> io::Result<()> {
-        let (original, name) = (exactly(path)?, self.new_name());
-        let blank = blank_for(rustix::fs::fstat(&original)?.st_mode);
+        let original = File::from(exactly(path)?);
+        let found = original.metadata()?;
+        if !self.pinned.insert((found.dev(), found.ino())) {
+            return Ok(());
+        }
+        let (name, blank) = (self.new_name(), blank_for(found.mode()));
         match blank {
             BLANK_FOLDER => rustix::fs::mkdirat(&self.stage, &name, Mode::empty())?,
             _ => rustix::fs::mknodat(&self.stage, &name, FileType::RegularFile, Mode::empty(), 0)?,

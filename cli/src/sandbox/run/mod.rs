@@ -32,7 +32,7 @@ pub(crate) const RUN_FAILED: u8 = 125;
     mut_arg("log", |flag| flag.help("Append events to this file [default: a new one in ~/.local/state/outgate/runs]")),
     mut_arg("log_max_size", |flag| flag.hide(true)),
     mut_arg("log_keep", |flag| flag.hide(true)),
-    mut_arg("drain_timeout", |flag| flag.help("After the command ends, wait this long for its last bytes to leave")),
+    mut_arg("drain_timeout", |flag| flag.default_value("1").help("After the command ends, wait this long for its last bytes to leave")),
 )]
 pub(crate) struct Run {
     #[command(flatten)]

@@ -70,7 +70,7 @@ fn only_writable_paths_can_be_written() {
     lab.write("scratch/private/key", "secret");
     let (scratch, absent) = (lab.path("scratch"), lab.path("absent"));
     let manifest = forbidding(&lab, &["scratch/private"]) + &format!("  writable_paths: [{scratch:?}, {absent:?}]\n");
-    let attempts = any_of(&["touch scratch/a", "mktemp", "touch b", "touch /tmp/c", "cat scratch/private/key"]);
+    let attempts = any_of(&["touch scratch/a", "mktemp", "touch b", "touch ../c", "cat scratch/private/key"]);
     let finished = Run::new(&lab, &manifest).sh(&attempts).exits(0);
     assert_eq!(finished.stdout, "touch scratch/a\nmktemp\n");
     assert!(finished.stderr.contains("absent does not exist") && lab.path("scratch/a").exists(), "{finished:?}");
