@@ -25,7 +25,8 @@ pub(crate) const GRACE: Duration = Duration::from_secs(2);
 pub(crate) const RESEAL: Duration = Duration::from_secs(1);
 
 /// A signal that reaches both init and the supervisor within this time was sent once, to their process group.
-pub(crate) const SAME_SIGNAL: Duration = Duration::from_millis(500);
+/// It allows for a supervisor that a loaded machine is slow to run.
+pub(crate) const SAME_SIGNAL: Duration = Duration::from_secs(5);
 
 /// The kernel's own limit on symbolic links in one path.
 pub(crate) const LINKS: usize = 40;

@@ -169,16 +169,17 @@ impl Watch<'_> {
 
     /// Signalling fails only when the command has just ended, which `reap` will find.
     fn obey(&mut self, order: &Order) {
-        let shares_group = group_of(self.command) == group_of(Pid::INIT);
         match order {
             Order::Signal(number) => {
                 let with_group = self.seen.remove(number).is_some_and(|time| time.elapsed() < bounds::SAME_SIGNAL);
-                if let Some(signal) = Signal::from_named_raw(*number).filter(|_| !(with_group && shares_group)) {
+                // The supervisor's group has no number in this namespace.
+                let already_sent = with_group && group_of(self.command).is_none();
+                if let Some(signal) = Signal::from_named_raw(*number).filter(|_| !already_sent) {
                     process::kill_process(self.command, signal).ok();
                 }
             }
             Order::Continue => {
-                match group_of(self.command).filter(|_| !shares_group) {
+                match group_of(self.command).filter(|group| !group.is_init()) {
                     Some(group) => process::kill_process_group(group, Signal::CONT),
                     None => process::kill_current_process_group(Signal::CONT),
                 }

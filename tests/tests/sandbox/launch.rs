@@ -26,6 +26,12 @@ def get(host, port, name):
     with socket.create_connection((host, port), 30) as peer:
         peer.sendall(f"GET / HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n".encode())
         print(peer.makefile().readline().split()[1], flush=True)
+def fill_and_leave(host, port):
+    peer, sent = socket.create_connection((host, port)), 0
+    peer.settimeout(0.2)
+    try:
+        while True: sent += peer.send(bytes(65536))
+    except TimeoutError: print(sent, flush=True); os._exit(0)
 def look_up(server, name, kind=SOCK_DGRAM):
     labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
     query = struct.pack(">6H", 7, 256, 1, 0, 0, 0) + labels + b"\0\0\1\0\1"

@@ -67,8 +67,7 @@ fn what_the_proxy_wrote_before_closing_still_arrives() {
     let pod = Pod::enter();
     let mock = pod.mock(443);
     pod.lock_down();
-    let code =
-        "peer = socket.create_connection(('192.0.2.1', 443)); peer.setblocking(False); print(peer.send(bytes(9**7)))";
+    let code = "fill_and_leave('192.0.2.1', 443)";
     let sent: usize = pod.as_user(PROXY, &python(code)).ok().trim().parse().unwrap();
     let (mut peer, _) = mock.0.accept().unwrap();
     peer.set_read_timeout(Some(outgate_tests::PATIENCE)).unwrap();

@@ -1,10 +1,12 @@
 //! What becomes of traffic that ignores the proxy.
 
-use std::net::UdpSocket;
+use std::fs::{read_dir, read_to_string};
+use std::io::Read;
+use std::net::{TcpListener, UdpSocket};
 
-use outgate_tests::{Lab, allow, json};
+use outgate_tests::{Lab, allow, eventually, json};
 
-use crate::launch::{NOTHING, Run, UNPROXIED, count, words};
+use crate::launch::{NOTHING, Run, Running, UNPROXIED, count, python, words};
 
 #[test]
 fn a_captured_connection_goes_to_our_resolution_of_its_name_on_both_families() {
@@ -141,11 +143,18 @@ fn the_summary_names_each_denial_once_with_a_rule_that_allows_it() {
 #[test]
 fn what_the_command_wrote_just_before_ending_is_delivered() {
     let lab = Lab::new();
-    let (origin, sizes) = (lab.http("sink.test"), outgate_tests::Journal::default());
-    let received = sizes.clone();
-    origin.on_wire(move |mut wire| received.push(wire.rest().len()));
-    let run = Run::new(&lab, &allow(&[origin.rule("protocol: tcp")])).flags(&["--drain-timeout", "45"]);
-    let port = origin.port();
-    run.python(&format!("socket.create_connection(('sink.test', {port})).sendall(bytes(2_000_000)); os._exit(0)")).ok();
-    assert_eq!(sizes.find("the upload", |_| true), 2_000_000);
+    let origin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = origin.local_addr().unwrap().port();
+    let rule = format!("{{host: host.outgate.internal, ports: [{port}], protocol: tcp}}");
+    let run = Run::new(&lab, &allow(&[rule])).flags(&["--drain-timeout", "45"]);
+    let running =
+        Running::start(&mut run.command(&python(&format!("fill_and_leave('host.outgate.internal', {port})"))));
+    let sent: usize = running.lines.find("the count", |_| true).parse().unwrap();
+    let parent = format!("PPid:\t{}\n", running.child.id());
+    eventually("the sandbox has ended", || {
+        let mut statuses = read_dir("/proc").unwrap().flat_map(|entry| read_to_string(entry?.path().join("status")));
+        !statuses.any(|status| status.contains(&parent))
+    });
+    assert_eq!(origin.accept().unwrap().0.read_to_end(&mut Vec::new()).unwrap(), sent);
+    assert_eq!(running.end().0, Some(0));
 }
