@@ -27,7 +27,7 @@ const fn v6(segments: [u16; 8], prefix: u8) -> IpNet {
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::from_segments(segments), prefix))
 }
 
-pub(crate) const METADATA: &[IpNet] = &[
+const METADATA: &[IpNet] = &[
     v4([169, 254, 169, 254], 32),                        // most clouds
     v4([169, 254, 169, 252], 32),                        // GKE workload identity
     v4([169, 254, 170, 2], 32),                          // ECS credentials
@@ -49,7 +49,7 @@ pub(crate) const METADATA: &[IpNet] = &[
 ];
 
 /// IANA's special-purpose registries (`data/`), plus multicast. The first row that matches wins.
-pub(crate) const BLOCKS: &[(IpNet, AddressClass)] = &[
+const BLOCKS: &[(IpNet, AddressClass)] = &[
     (v4([0, 0, 0, 0], 8), Reserved),
     (v4([10, 0, 0, 0], 8), Private),
     (v4([100, 64, 0, 0], 10), Private),
@@ -115,8 +115,12 @@ impl AddressClass {
 /// Whether a range that a rule names opens `address`. A range around a metadata address does not open it.
 pub(crate) fn opens(range: &IpNet, address: IpAddr, class: AddressClass) -> bool {
     let contains = range.contains(&address.to_canonical()) || range.contains(&translated(address));
-    let exact = || range.prefix_len() == range.max_prefix_len() || METADATA.iter().any(|net| net.contains(range));
-    contains && (class != Metadata || exact())
+    contains && (class != Metadata || is_exact(range))
+}
+
+/// Whether a range is one address, or lies wholly within a cloud's block of services.
+pub(crate) fn is_exact(range: &IpNet) -> bool {
+    range.prefix_len() == range.max_prefix_len() || METADATA.iter().any(|net| net.contains(range))
 }
 
 /// The IPv4 address that a mapped or NAT64 address stands for, or else the address itself.

@@ -22,3 +22,11 @@ pub(crate) const MAX_REGEX_BYTES: usize = 4 << 20;
 pub(crate) const MAX_DECODINGS: usize = 3;
 /// Ten years: any duration can be added to a timestamp without overflow.
 pub(crate) const MAX_SECONDS: u64 = 10 * 366 * 24 * 3600;
+/// Items in a list other than `allow` and `deny`, since some are compared pair by pair.
+pub(crate) const MAX_ITEMS: usize = 10_000;
+/// Rules for one host that `check` compares with all the others for it.
+pub(crate) const MAX_COMPARED_RULES: usize = 64;
+/// Changes for which `diff` seeks an example request. The rest are listed without one.
+pub(crate) const MAX_EXAMPLES: usize = 200;
+/// Requests that it tries for each.
+pub(crate) const MAX_EXAMPLE_TRIES: usize = 5_000;

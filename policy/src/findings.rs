@@ -43,7 +43,10 @@ impl Excerpt {
     pub(crate) fn new(line: &str, column: usize, width: usize) -> Excerpt {
         let skipped = column.saturating_sub(SNIPPET_MARGIN);
         let (column, width) = (column - skipped, width.clamp(1, SNIPPET_MARGIN));
-        let text: String = masked(line).chars().skip(skipped).take(column + width + SNIPPET_MARGIN).collect();
+        // Masking needs whole words, but not all of a line that is megabytes long.
+        let lead = skipped.min(10 * SNIPPET_MARGIN);
+        let around: String = line.chars().skip(skipped - lead).take(lead + 20 * SNIPPET_MARGIN).collect();
+        let text: String = masked(&around).chars().skip(lead).take(column + width + SNIPPET_MARGIN).collect();
         let offset = |index| text.char_indices().nth(index).map_or(text.len(), |(offset, _)| offset);
         Excerpt { mark: offset(column)..offset(column + width), is_clipped: skipped > 0, text }
     }

@@ -53,48 +53,46 @@ impl<T> HostIndex<T> {
     }
 
     pub(crate) fn each_for_name<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a T)) {
-        let mut visit_all = |entries: Option<&'a Vec<T>>| entries.into_iter().flatten().for_each(&mut visit);
-        visit_all(self.exact.get(name));
+        self.slots_for_name(name, |slot| slot.iter().for_each(&mut visit));
+    }
+
+    pub(crate) fn each_for_address<'a>(&'a self, address: IpAddr, visit: impl FnMut(&'a T)) {
+        self.slots_around(address.to_canonical().into()).flatten().for_each(visit);
+    }
+
+    fn slots_for_name<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a Vec<T>)) {
+        self.exact.get(name).map(&mut visit);
         if (self.children.is_empty() && self.descendants.is_empty() && self.any.is_empty()) || name.is_reserved() {
             return;
         }
         let mut base = parent(name.as_str());
-        visit_all(base.and_then(|base| self.children.get(base)));
+        base.and_then(|base| self.children.get(base)).map(&mut visit);
         while let Some(ancestor) = base.filter(|_| !self.descendants.is_empty()) {
-            visit_all(self.descendants.get(ancestor));
+            self.descendants.get(ancestor).map(&mut visit);
             base = parent(ancestor);
         }
-        visit_all(Some(&self.any));
+        visit(&self.any);
     }
 
-    pub(crate) fn each_for_address<'a>(&'a self, address: IpAddr, visit: impl FnMut(&'a T)) {
-        let around = self.prefixes.iter().filter_map(|&prefix| IpNet::new(address.to_canonical(), prefix).ok());
-        around.filter_map(|net| self.nets.get(&net.trunc())).flatten().for_each(visit);
+    fn slots_around(&self, net: IpNet) -> impl Iterator<Item = &Vec<T>> {
+        let prefixes = self.prefixes.range(..=net.prefix_len());
+        prefixes.filter_map(move |&prefix| self.nets.get(&IpNet::new(net.addr(), prefix).ok()?.trunc()))
     }
 
     /// The entries whose pattern matches every host that `pattern` does.
-    pub(crate) fn covering(&self, pattern: &HostPattern) -> Vec<&T> {
-        let mut found = Vec::new();
+    pub(crate) fn covering<'a>(&'a self, pattern: &HostPattern) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        let mut slots = Vec::new();
         match pattern {
-            HostPattern::Exact(name) => self.each_for_name(name, |entry| found.push(entry)),
+            HostPattern::Exact(name) => self.slots_for_name(name, |slot| slots.push(slot)),
             HostPattern::Children(base) | HostPattern::Descendants(base) => {
-                let same = self.children.get(base).filter(|_| matches!(pattern, HostPattern::Children(_)));
+                slots.extend(self.children.get(base).filter(|_| matches!(pattern, HostPattern::Children(_))));
                 let ancestors = std::iter::successors(Some(base.as_str()), |name| parent(name));
-                found.extend(
-                    same.into_iter()
-                        .chain(ancestors.filter_map(|name| self.descendants.get(name)))
-                        .flatten()
-                        .chain(&self.any),
-                );
+                slots.extend(ancestors.filter_map(|name| self.descendants.get(name)).chain([&self.any]));
             }
-            HostPattern::Any => found.extend(&self.any),
-            HostPattern::Net(net) => {
-                let around =
-                    self.prefixes.range(..=net.prefix_len()).filter_map(|&prefix| IpNet::new(net.addr(), prefix).ok());
-                found.extend(around.filter_map(|net| self.nets.get(&net.trunc())).flatten());
-            }
+            HostPattern::Any => slots.push(&self.any),
+            HostPattern::Net(net) => slots.extend(self.slots_around(*net)),
         }
-        found
+        slots.into_iter().flatten()
     }
 
     pub(crate) fn contains(&self, host: &Host) -> bool {

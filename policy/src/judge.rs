@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::request::{Admitted, Parsed};
 use crate::{
-    AddressClass, Denial, Grant, HOST_ALIAS, Handling, Host, HostPattern, Mode, Name, Policy, Protocol, Question,
-    Reason, Rule, RuleId, TaskClass, Wire, address,
+    AddressClass, Denial, Grant, HOST_ALIAS, Handling, Host, HostPattern, Limits, Mode, Name, Policy, Protocol,
+    Question, Reason, Redirects, Rule, RuleId, TaskClass, Wire, address,
 };
 
 /// A, AAAA, SVCB and HTTPS, which every client asks for.
@@ -204,8 +204,9 @@ impl Case<'_> {
     fn preference(&self, index: u32) -> impl Ord {
         let rule = self.policy.rule(RuleId::Allow(index));
         // A connection is not held for approval; its requests are.
-        let approval = self.request.map(|_| (precedence(rule), rule.require_approval));
-        (approval, rule.protocol == Protocol::Tcp, rule.host.specificity(), Reverse(index))
+        let standing =
+            if self.request.is_some() { standing(rule) } else { Standing { approval: (0, 0), ..standing(rule) } };
+        (standing, Reverse(index))
     }
 
     fn unlisted(&self) -> Denial {
@@ -216,9 +217,30 @@ impl Case<'_> {
     }
 }
 
+/// A rule's claim to be the grant, its weightiest part first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Standing {
+    approval: (u8, u8),
+    is_tcp: bool,
+    specificity: usize,
+    names_paths: bool,
+    /// Between otherwise equal rules the stricter wins, so that their order does not matter.
+    strictness: (bool, bool, Reverse<usize>),
+}
+
+pub(crate) fn standing(rule: &Rule) -> Standing {
+    Standing {
+        approval: (precedence(rule), rule.require_approval),
+        is_tcp: rule.protocol == Protocol::Tcp,
+        specificity: rule.host.specificity(),
+        names_paths: rule.paths.is_some(),
+        strictness: (rule.limits != Limits::default(), rule.redirects == Redirects::Block, Reverse(rule.data.len())),
+    }
+}
+
 /// A rule that wants approval outranks one that does not, so a wider rule cannot waive it. The exception is the usual
 /// pair, "reads are free, and the rest needs approval", which holds unless the approval is aimed at reads or paths.
-fn precedence(rule: &Rule) -> u8 {
+pub(crate) fn precedence(rule: &Rule) -> u8 {
     let aimed = rule.preset.is_none() && (rule.paths.is_some() || !rule.query.is_empty());
     match (rule.require_approval > 0, rule.only_reads()) {
         (true, reads) if reads || aimed => 3,

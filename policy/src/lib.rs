@@ -6,6 +6,7 @@
 mod address;
 mod bounds;
 mod clients;
+mod diff;
 mod findings;
 mod host;
 mod host_pattern;
@@ -26,6 +27,7 @@ mod tolerated;
 pub use address::AddressClass;
 pub use bounds::MAX_FILE_BYTES;
 pub use clients::client_variables;
+pub use diff::{Change, Diff, Example, diff};
 pub use findings::{Finding, Findings, Severity};
 pub use host::{HOST_ALIAS, Host, HostError, Name, Target};
 pub use host_pattern::HostPattern;

@@ -112,12 +112,22 @@ impl Policy {
         &self.manifest.network.deny
     }
 
+    /// The allow rules that match every host that the pattern does.
+    pub(crate) fn allow_rules_covering<'a>(
+        &'a self,
+        pattern: &HostPattern,
+    ) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        self.allow.covering(pattern).map(|&index| self.rule(RuleId::Allow(index)))
+    }
+
+    pub(crate) fn deny_rules_covering<'a>(&'a self, pattern: &HostPattern) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        self.deny.covering(pattern).map(|&index| self.rule(RuleId::Deny(index)))
+    }
+
     /// The allow rules that share a host with the pattern.
     pub(crate) fn allow_rules_overlapping(&self, pattern: &HostPattern) -> Vec<&Rule> {
         match pattern {
-            HostPattern::Exact(_) => {
-                self.allow.covering(pattern).into_iter().map(|&index| self.rule(RuleId::Allow(index))).collect()
-            }
+            HostPattern::Exact(_) => self.allow_rules_covering(pattern).collect(),
             _ => self
                 .allow_rules()
                 .iter()

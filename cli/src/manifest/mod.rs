@@ -1,6 +1,7 @@
 //! The commands that read or write a manifest, with no network use.
 
 mod check;
+mod diff;
 mod explain;
 mod init;
 pub(crate) mod load;
@@ -21,6 +22,9 @@ pub(crate) enum Command {
     /// Show the verdict on a request, and the rule behind it
     #[command(after_help = "Example:\n  outgate explain --method POST https://api.example.com/v1/builds")]
     Explain(explain::Args),
+    /// Show what a change of manifest opens or closes
+    #[command(after_help = "Example:\n  git show main:outgate.yaml | outgate diff - outgate.yaml")]
+    Diff(diff::Args),
     /// Print the manifest's JSON Schema
     #[command(after_help = "Example:\n  outgate schema > outgate.schema.json")]
     Schema,
@@ -32,6 +36,7 @@ impl Command {
             Command::Init(args) => init::run(args),
             Command::Check(args) => check::run(args),
             Command::Explain(args) => explain::run(args),
+            Command::Diff(args) => diff::run(args),
             Command::Schema => print(format_args!("{}", outgate_policy::MANIFEST_SCHEMA)).map(|()| ExitCode::SUCCESS),
         }
     }

@@ -100,6 +100,13 @@ impl Lockfile {
         packages.flat_map(|(name, versions)| versions.iter().map(move |version| (name.as_str(), version.as_str())))
     }
 
+    /// Whether this admits every path that `other` does.
+    pub(crate) fn covers(&self, other: &Lockfile) -> bool {
+        other.bases.is_subset(&self.bases)
+            && other.packages().all(|(name, version)| self.has_version(name, version))
+            && other.pins().flat_map(|pins| &pins.paths).all(|path| self.admits_path(path))
+    }
+
     /// Whether every reading of the path asks for something pinned, or for no package at all.
     pub(crate) fn admits(&self, path: &Readings<'_>) -> bool {
         path.decoded().all(|reading| str::from_utf8(reading).is_ok_and(|path| self.admits_path(path)))

@@ -49,6 +49,8 @@ pub struct Credential {
     /// Its name in events.
     pub name: String,
     pub source: CredentialSource,
+    /// The source before a file was joined to the manifest's folder, which differs between checkouts.
+    pub(crate) source_as_written: CredentialSource,
     /// The variable in which the workload gets a placeholder.
     pub variable: Option<String>,
     /// Where the placeholder is swapped, besides the hosts of capabilities that name this credential.
@@ -68,6 +70,19 @@ pub enum CredentialSource {
         argv: Vec<String>,
         ttl_seconds: Option<u64>,
     },
+}
+
+impl std::fmt::Display for CredentialSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            CredentialSource::Env(name) => write!(f, "the variable {name}"),
+            CredentialSource::File(path) => write!(f, "the file {}", path.display()),
+            // The arguments may hold a secret of their own.
+            CredentialSource::Command { argv, .. } => {
+                write!(f, "the output of {}", argv.first().map_or("", String::as_str))
+            }
+        }
+    }
 }
 
 /// Named actions on one repository.

@@ -1,5 +1,6 @@
 //! A set of ports, held as sorted ranges that do not touch.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -40,6 +41,20 @@ impl Ports {
         other
             .ranges()
             .all(|inner| self.ranges().any(|outer| outer.contains(inner.start()) && outer.contains(inner.end())))
+    }
+
+    pub(crate) fn overlaps(&self, other: &Ports) -> bool {
+        self.ranges().any(|one| other.ranges().any(|other| one.start() <= other.end() && other.start() <= one.end()))
+    }
+
+    /// The set as single ranges, each wholly inside or outside every one of `others`.
+    pub(crate) fn cut_by<'a>(&'a self, others: impl Iterator<Item = &'a Ports>) -> Vec<Ports> {
+        let ranges = others.chain([self]).flat_map(Ports::ranges);
+        let starts: BTreeSet<u16> =
+            ranges.flat_map(|range| [Some(*range.start()), range.end().checked_add(1)]).flatten().collect();
+        let ends = starts.iter().skip(1).map(|next| next - 1).chain([u16::MAX]);
+        let pieces = starts.iter().copied().zip(ends).filter(|&(start, _)| self.contains(start));
+        pieces.map(|first| Ports { first, rest: Box::default() }).collect()
     }
 
     pub fn is_all(&self) -> bool {

@@ -107,6 +107,11 @@ impl Rule {
         self.limits_requests() || self.inspect || self.require_approval > 0 || !self.data.is_empty()
     }
 
+    /// Whether `//` and `/./` pass, as they do only where a preset's client sends them and no path is named.
+    pub(crate) fn admits_slack_paths(&self) -> bool {
+        self.paths.is_none() && self.preset.is_some_and(Preset::sends_slack_paths)
+    }
+
     /// Whether all that the rule grants is a read or a preset's download.
     pub fn only_reads(&self) -> bool {
         let reads = match (self.preset, &self.methods) {

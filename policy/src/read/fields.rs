@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::tree::{Entry, Node, Value};
 use super::{Place, Problem, Report};
+use crate::bounds::MAX_ITEMS;
 
 pub(crate) struct Fields<'a> {
     /// What messages call this map.
@@ -106,7 +107,12 @@ impl<'a> Fields<'a> {
     }
 
     pub(crate) fn items(&self, key: &'static str) -> &'a [Node] {
-        self.node(key).map_or(&[], items)
+        let all = self.node(key).map_or(&[][..], items);
+        if all.len() > MAX_ITEMS && !matches!(key, "allow" | "deny") {
+            self.error(key, Problem::new(format!("`{key}` has more than {MAX_ITEMS} items")));
+            return &[];
+        }
+        all
     }
 
     pub(crate) fn list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, Problem>) -> Vec<T> {

@@ -60,7 +60,7 @@ fn sha256(text: &str) -> Result<String, Problem> {
 fn credential(fields: &Fields<'_>, folder: &Path) -> Option<Credential> {
     let name = fields.require("name", values::identifier);
     fields.expect("source");
-    let source = fields.section("source", "`source`", |fields| source(fields, folder)).flatten();
+    let source = fields.section("source", "`source`", source).flatten();
     let variable = fields.get("variable", values::variable);
     let hosts = fields.list("hosts", |text| match hosts::granting_pattern(text)? {
         HostPattern::Any => Err(Problem::new("a credential cannot be lent to every host")),
@@ -68,10 +68,15 @@ fn credential(fields: &Fields<'_>, folder: &Path) -> Option<Credential> {
     });
     let query_parameter = fields.get("query_parameter", values::text);
     let allow_foreign = fields.get("allow_foreign", boolean).unwrap_or(false);
-    Some(Credential { name: name?, source: source?, variable, hosts, query_parameter, allow_foreign })
+    let source_as_written = source?;
+    let source = match &source_as_written {
+        CredentialSource::File(path) => CredentialSource::File(folder.join(path)),
+        other => other.clone(),
+    };
+    Some(Credential { name: name?, source, source_as_written, variable, hosts, query_parameter, allow_foreign })
 }
 
-fn source(fields: &Fields<'_>, folder: &Path) -> Option<CredentialSource> {
+fn source(fields: &Fields<'_>) -> Option<CredentialSource> {
     if ["env", "file", "command"].iter().filter(|key| fields.has(key)).count() != 1 {
         fields.error("source", Problem::new("`source` takes one of `env`, `file` and `command`"));
     }
@@ -87,7 +92,7 @@ fn source(fields: &Fields<'_>, folder: &Path) -> Option<CredentialSource> {
     let ttl_seconds = fields.get("ttl_seconds", values::seconds);
     let command =
         fields.filled_list("command", values::text).map(|argv| CredentialSource::Command { argv, ttl_seconds });
-    let file = fields.get("file", |path| Ok(CredentialSource::File(folder.join(path))));
+    let file = fields.get("file", |path| Ok(CredentialSource::File(path.into())));
     fields.get("env", values::variable).map(CredentialSource::Env).or(file).or(command)
 }
 

@@ -95,6 +95,8 @@ impl Reader<'_, '_> {
         self.draft.places.insert("version", top.place_of("version"));
         runtime::read(top, &mut self.draft);
         top.section("network", "`network`", |fields| network::read(fields, &mut self.draft, origin, &mut self.files));
+        // A mistake here is often a secret pasted in the place of its name.
+        let _hidden = self.report.hide_lines();
         top.section("identity", "`identity`", |fields| identity::read(fields, &mut self.draft, origin.folder));
     }
 

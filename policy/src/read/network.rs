@@ -39,6 +39,8 @@ pub(super) fn read(fields: &Fields<'_>, draft: &mut Draft, origin: Origin<'_>, f
         Some(DataPattern { name: name?, regex: regex?, class })
     }));
     fields.section("approvals", "`approvals`", |fields| {
+        // The URL of a webhook is often its own secret.
+        let _hidden = fields.report.hide_lines();
         fields.set("timeout_seconds", &mut network.approvals.timeout_seconds, values::seconds);
         fields.set("webhook", &mut network.approvals.webhook, values::web_url);
     });

@@ -29,11 +29,12 @@ impl Place {
 pub(crate) struct Problem {
     message: String,
     help: Option<String>,
+    hides_line: bool,
 }
 
 impl Problem {
     pub(crate) fn new(message: impl ToString) -> Problem {
-        Problem { message: message.to_string(), help: None }
+        Problem { message: message.to_string(), help: None, hides_line: false }
     }
 
     pub(crate) fn help(self, help: impl ToString) -> Problem {
@@ -49,6 +50,16 @@ pub(crate) struct Report {
     errors: RefCell<BTreeSet<(Place, Problem)>>,
     warnings: RefCell<BTreeSet<(Place, Problem)>>,
     omitted: Cell<usize>,
+    hides_lines: Cell<bool>,
+}
+
+/// While this lives, findings give their line's number but not its text.
+pub(crate) struct Hidden<'a>(&'a Cell<bool>);
+
+impl Drop for Hidden<'_> {
+    fn drop(&mut self) {
+        self.0.set(false);
+    }
 }
 
 impl Report {
@@ -72,6 +83,11 @@ impl Report {
         whole.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
+    pub(crate) fn hide_lines(&self) -> Hidden<'_> {
+        self.hides_lines.set(true);
+        Hidden(&self.hides_lines)
+    }
+
     pub(crate) fn error(&self, place: Place, problem: Problem) {
         self.add(&mut self.errors.borrow_mut(), place, problem);
     }
@@ -83,7 +99,7 @@ impl Report {
     /// A set, because an alias repeats its anchor's mistakes at the anchor's place.
     fn add(&self, set: &mut BTreeSet<(Place, Problem)>, place: Place, problem: Problem) {
         if set.len() < MAX_FINDINGS {
-            set.insert((place, problem));
+            set.insert((place, Problem { hides_line: self.hides_lines.get(), ..problem }));
         } else {
             self.omitted.set(self.omitted.get() + 1);
         }
@@ -102,7 +118,11 @@ impl Report {
         let lines: Vec<Vec<&str>> = files.iter().map(|(_, text)| text.lines().collect()).collect();
         let finding = |(place, severity, problem): (Place, Severity, Problem)| {
             let (file, line, column) = (place.file as usize, place.line as usize, place.column as usize);
-            let text = lines.get(file).and_then(|lines| lines.get(line.saturating_sub(1))).unwrap_or(&"");
+            let text = lines
+                .get(file)
+                .and_then(|lines| lines.get(line.saturating_sub(1)))
+                .filter(|_| !problem.hides_line)
+                .unwrap_or(&"");
             Finding {
                 severity,
                 file: files.get(file).map(|(name, _)| name.clone()).unwrap_or_default(),

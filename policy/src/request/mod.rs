@@ -35,7 +35,7 @@ impl<'a> Parsed<'a> {
     }
 
     pub(crate) fn methods(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(self.request.method).chain(self.overrides.iter().map(String::as_str))
+        self.overrides.iter().map(String::as_str).chain([self.request.method])
     }
 
     pub(crate) fn query(&self) -> &str {
@@ -61,8 +61,8 @@ impl<'a> Parsed<'a> {
             return Err(Reason::MethodNotAllowed);
         }
         let admitted = rule.preset.map_or(Ok(Admitted::default()), |preset| preset.admits(self, rule.access))?;
-        let slack_is_harmless = rule.paths.is_none() && rule.preset.is_some_and(|preset| preset.sends_slack_paths());
-        if self.path.clarity > if slack_is_harmless { Clarity::Slack } else { Clarity::Clear }
+
+        if self.path.clarity > if rule.admits_slack_paths() { Clarity::Slack } else { Clarity::Clear }
             || rule.paths.as_ref().is_some_and(|paths| !self.path.within(paths))
             || !rule.query.iter().all(|pattern| pattern.holds(self.query()))
         {

@@ -126,10 +126,11 @@ fn folded(path: &[u8]) -> Vec<u8> {
 }
 
 fn matches(pattern: &[u8], path: &[u8]) -> bool {
-    let same = |part: &[u8], segment: &[u8]| {
-        if segment.is_empty() { part.is_empty() } else { glob::matches_bytes(part, segment) }
-    };
-    glob::matches(segments(pattern), segments(path), |&part| part == b"**", same)
+    glob::matches(segments(pattern), segments(path), |&part| part == b"**", same_segment)
+}
+
+fn same_segment(pattern: &[u8], segment: &[u8]) -> bool {
+    if segment.is_empty() { pattern.is_empty() } else { glob::matches_bytes(pattern, segment) }
 }
 
 /// A path in which `*` stands for one segment or part of one, and `**` for any number of segments.
@@ -172,6 +173,20 @@ impl PathPattern {
     pub fn matches(&self, path: &str) -> bool {
         let readings = Readings::of(path);
         readings.clarity == Clarity::Clear && readings.within(std::slice::from_ref(self))
+    }
+
+    /// Whether this matches every path that `other` does. A star in `other` is matched only by a star as wide.
+    pub(crate) fn covers(&self, other: &PathPattern) -> bool {
+        let same = |outer: &[u8], inner: &[u8]| inner != b"**" && same_segment(outer, inner);
+        [(&self.plain, &other.plain), (&self.split, &other.split), (&self.folded, &other.folded)]
+            .into_iter()
+            .all(|(outer, inner)| glob::matches(segments(outer), segments(inner), |&part| part == b"**", same))
+    }
+
+    /// One path that matches, with `deep` in the place of each `/**`.
+    pub(crate) fn instance(&self, deep: &str) -> String {
+        let path = self.text.replace("/**", deep).replace('*', "any");
+        if path.is_empty() { "/".into() } else { path }
     }
 
     pub fn as_str(&self) -> &str {

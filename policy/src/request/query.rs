@@ -21,6 +21,20 @@ impl QueryPattern {
             && values_of(query, &self.key).all(|value| listed(&value))
     }
 
+    /// Whether this is about the same parameter, and matches every value that `other` does.
+    pub(crate) fn covers(&self, other: &QueryPattern) -> bool {
+        let listed = |value: &String| {
+            self.values.iter().any(|pattern| glob::matches_bytes(pattern.as_bytes(), value.as_bytes()))
+        };
+        self.key == other.key && other.values.iter().all(listed)
+    }
+
+    /// One `key=value` that matches.
+    pub(crate) fn instance(&self) -> String {
+        let value = self.values.last().map(|value| value.replace('*', "any")).unwrap_or_default();
+        url::form_urlencoded::Serializer::new(String::new()).append_pair(&self.key, &value).finish()
+    }
+
     /// Whether any server could read a listed value from the query.
     pub(crate) fn touches(&self, query: &str) -> bool {
         values_of(query, &self.key).any(|value| {

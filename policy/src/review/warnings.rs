@@ -1,9 +1,11 @@
 //! Warns of a manifest that is valid, but probably grants more or less than its author meant.
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
+use crate::bounds::MAX_COMPARED_RULES;
 use crate::read::{Places, Problem, Report};
-use crate::{AddressClass, Handling, Host, HostPattern, Policy, Protocol, Question, Reason, Rule, RuleId};
+use crate::{AddressClass, Handling, Host, HostPattern, Policy, Protocol, Question, Reason, Rule};
 
 /// Hosts on which anyone can own a path.
 const SHARED_STORAGE: &[&str] = &[
@@ -49,9 +51,13 @@ pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Time
             report.warning(rule.place, Problem::new(format!("this rule expired at {end}")).help("remove or renew it"));
         }
     }
+    let mut met = HashMap::<&HostPattern, usize>::default();
     for rule in policy.allow_rules().iter().filter(|rule| rule.is_live(now)) {
-        let problems = [too_open(rule), unusable(rule), overruled(policy, rule, now), outflanked(policy, rule, now)];
-        problems.into_iter().flatten().for_each(|problem| report.warning(rule.place, problem));
+        let count = met.entry(&rule.host).and_modify(|count| *count += 1).or_insert(1);
+        let compared =
+            (*count <= MAX_COMPARED_RULES).then(|| [overruled(policy, rule, now), outflanked(policy, rule, now)]);
+        let problems = [too_open(rule), unusable(rule)].into_iter().chain(compared.unwrap_or_default());
+        problems.flatten().for_each(|problem| report.warning(rule.place, problem));
     }
     for credential in &manifest.identity.credentials {
         for host in &credential.hosts {
@@ -135,12 +141,7 @@ fn outflanked(policy: &Policy, rule: &Rule, now: Timestamp) -> Option<Problem> {
     let opens_all = |other: &&Rule| {
         !other.limits_requests() && other.require_approval == 0 && other.is_live(now) && other.ports.covers(&rule.ports)
     };
-    let wider = policy
-        .allow
-        .covering(&rule.host)
-        .into_iter()
-        .map(|&index| policy.rule(RuleId::Allow(index)))
-        .find(opens_all)?;
+    let wider = policy.allow_rules_covering(&rule.host).find(opens_all)?;
     let problem = Problem::new(format!(
         "this rule holds nothing back, as {} allows every request to the same host",
         wider.label()

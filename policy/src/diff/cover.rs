@@ -1,0 +1,129 @@
+//! Proves that one rule matches all that another does. A `false` means only that there is no proof.
+
+use ipnet::IpNet;
+
+use super::is_looser;
+use crate::manifest::is_read;
+use crate::{AddressClass, HostPattern, PathPattern, Ports, Protocol, Redirects, Rule, address};
+
+/// Whether the allow rule `outer` admits every question that `inner` does. Their hosts are compared by the caller.
+pub(super) fn admits_all(outer: &Rule, inner: &Rule) -> bool {
+    let protocol = match (outer.protocol, inner.protocol) {
+        (Protocol::Tcp, _) | (Protocol::Auto, Protocol::Https | Protocol::Http) => true,
+        (outer, inner) => outer == inner,
+    };
+    protocol
+        && outer.ports.covers(&inner.ports)
+        && inner.dns_types.iter().all(|kind| outer.dns_types.contains(kind))
+        && opens_all(&ranges(outer), &ranges(inner))
+        // A capability holds back more than its rules say.
+        && (outer.capability.is_none() || inner.capability.is_some())
+        && (!outer.limits_requests() || (inner.limits_requests() && admits_requests(outer, inner)))
+}
+
+fn ranges(rule: &Rule) -> Vec<IpNet> {
+    if let HostPattern::Net(range) = rule.host { vec![range] } else { rule.addresses.clone() }
+}
+
+fn opens_all(outer: &Vec<IpNet>, inner: &[IpNet]) -> bool {
+    let joined = IpNet::aggregate(outer);
+    inner.iter().all(|range| {
+        if address::is_exact(range) && AddressClass::of(range.addr()) == AddressClass::Metadata {
+            outer.iter().any(|around| around.contains(range) && address::is_exact(around))
+        } else {
+            joined.iter().any(|around| around.contains(range))
+        }
+    })
+}
+
+fn admits_requests(outer: &Rule, inner: &Rule) -> bool {
+    let methods = match (methods(inner), &outer.methods) {
+        (Some(inner), Some(outer)) => inner.iter().all(|method| outer.iter().any(|listed| listed == method)),
+        (Some(inner), None) => !outer.capped_to_reads || inner.into_iter().all(is_read),
+        (None, listed) => listed.is_none() && !outer.capped_to_reads,
+    };
+    let lockfile = match (&outer.lockfile, &inner.lockfile) {
+        (Some(outer), Some(inner)) => outer.covers(inner),
+        (outer, _) => outer.is_none(),
+    };
+    let everything = [PathPattern::new("/**")];
+    let inner_paths = inner.paths.as_deref().unwrap_or(&everything);
+    methods
+        && lockfile
+        && outer.preset.is_none_or(|preset| inner.preset == Some(preset) && inner.access <= outer.access)
+        && outer
+            .paths
+            .as_ref()
+            .is_none_or(|paths| inner_paths.iter().all(|inner| paths.iter().any(|outer| outer.covers(inner))))
+        && outer.query.iter().all(|outer| inner.query.iter().any(|inner| outer.covers(inner)))
+        && (outer.websocket || !inner.websocket)
+        && (outer.admits_slack_paths() || !inner.admits_slack_paths())
+}
+
+/// Whether the deny rule `outer` matches every question that `inner` does. Their hosts are compared by the caller.
+pub(super) fn denies_all(outer: &Rule, inner: &Rule) -> bool {
+    fn covered<T>(outer: &Option<Vec<T>>, inner: &Option<Vec<T>>, covers: impl Fn(&T, &T) -> bool) -> bool {
+        let all_within =
+            |outer: &[T], inner: &[T]| inner.iter().all(|inner| outer.iter().any(|outer| covers(outer, inner)));
+        outer.as_ref().is_none_or(|outer| inner.as_ref().is_some_and(|inner| all_within(outer, inner)))
+    }
+    outer.ports.covers(&inner.ports)
+        && covered(&outer.methods, &inner.methods, String::eq)
+        && covered(&outer.paths, &inner.paths, PathPattern::covers)
+        && outer.query.iter().all(|outer| inner.query.iter().any(|inner| outer.covers(inner)))
+        // Only a range rule that tells requests apart has every name inspected.
+        && (outer.limits_requests() == inner.limits_requests() || !matches!(inner.host, HostPattern::Net(_)))
+}
+
+/// The methods that a rule can admit, where they can be listed.
+pub(super) fn methods(rule: &Rule) -> Option<Vec<&str>> {
+    match (&rule.methods, rule.preset) {
+        (Some(methods), _) => Some(methods.iter().map(String::as_str).collect()),
+        (None, Some(preset)) => {
+            let routes = preset.routes().iter().filter(|route| route.access <= rule.access);
+            Some(routes.flat_map(|route| route.methods).copied().collect())
+        }
+        (None, None) => rule.capped_to_reads.then(|| vec!["GET", "HEAD", "OPTIONS"]),
+    }
+}
+
+/// The term of `strict` that a request escapes when `loose` is the rule that grants it.
+pub(super) fn looser_term(loose: &Rule, strict: &Rule) -> Option<&'static str> {
+    let limits = strict.limits.entries().into_iter().zip(loose.limits.entries());
+    let limits = limits.map(|((key, before), (_, after))| (key, is_looser(before, after)));
+    let others = [
+        ("require_approval", loose.require_approval < strict.require_approval),
+        ("redirects", loose.redirects == Redirects::Pass && strict.redirects == Redirects::Block),
+        ("data", loose.data.iter().any(|class| !strict.data.contains(class))),
+    ];
+    others.into_iter().chain(limits).find(|&(_, is_looser)| is_looser).map(|(key, _)| key)
+}
+
+/// The rule cut along the borders of `others`, so that several of them can cover it between them.
+pub(super) fn pieces<'a>(rule: &'a Rule, others: &[&Rule]) -> impl Iterator<Item = Rule> + 'a {
+    // Only a deny of every port also applies to DNS.
+    let ports: Vec<Ports> = if rule.denies && rule.ports.is_all() {
+        vec![Ports::all()]
+    } else {
+        rule.ports.cut_by(others.iter().map(|other| &other.ports))
+    };
+    let protocols = match rule.protocol {
+        Protocol::Auto if !rule.denies => vec![Protocol::Https, Protocol::Http],
+        protocol => vec![protocol],
+    };
+    let listed = methods(rule).map(|methods| methods.into_iter().map(str::to_owned).collect());
+    let connections: Vec<_> =
+        ports.iter().flat_map(|ports| protocols.iter().map(|&protocol| (ports.clone(), protocol))).collect();
+    let bare = Rule { paths: None, methods: None, ..rule.clone() };
+    let requests = singly(listed)
+        .into_iter()
+        .flat_map(|methods| singly(rule.paths.clone()).into_iter().map(move |paths| (methods.clone(), paths)));
+    requests.flat_map(move |(methods, paths)| {
+        let piece = Rule { methods, paths, ..bare.clone() };
+        connections.clone().into_iter().map(move |(ports, protocol)| Rule { ports, protocol, ..piece.clone() })
+    })
+}
+
+fn singly<T>(list: Option<Vec<T>>) -> Vec<Option<Vec<T>>> {
+    list.map_or_else(|| vec![None], |list| list.into_iter().map(|item| Some(vec![item])).collect())
+}

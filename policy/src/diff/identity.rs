@@ -1,0 +1,134 @@
+//! Compares what the workload is lent, and who may act as it.
+
+use super::settings::missing;
+use super::{Comparison, is_looser};
+use crate::{Capability, Credential, Environment, HostPattern, Rule};
+
+impl Comparison<'_> {
+    pub(super) fn identity(&mut self) {
+        let (before, after) = (&self.before.manifest().identity, &self.after.manifest().identity);
+        for new in &after.credentials {
+            self.new_credential(new, before.credentials.iter().find(|old| old.name == new.name));
+        }
+        for old in &before.credentials {
+            old.hosts.iter().for_each(|host| self.unguarded_host(old, host));
+        }
+        for (index, new) in after.capabilities.iter().enumerate() {
+            if !before.capabilities.iter().any(|old| grants_all(old, new)) {
+                self.granted(&format!("capabilities[{index}]"), format!("grants {}", terms(new)), None);
+            }
+        }
+        // A capability confines the other rules for its hosts.
+        for (index, old) in before.capabilities.iter().enumerate() {
+            let is_freed = |host| {
+                !after.capabilities.iter().any(|new| [&new.host, &new.api_host].contains(&host))
+                    && self.live(self.after.allow_rules_overlapping(&host.clone().into())).next().is_some()
+            };
+            if let Some(host) = [&old.host, &old.api_host].into_iter().find(|&host| is_freed(host)) {
+                self.lifted(&format!("capabilities[{index}]"), format!("confines {host} to {}", old.repository), None);
+            }
+        }
+        self.environment();
+        self.clients();
+    }
+
+    fn new_credential(&mut self, new: &Credential, old: Option<&Credential>) {
+        let subject = format!("credential {}", new.name);
+        let old = old.filter(|old| old.source_as_written == new.source_as_written);
+        for host in
+            new.hosts.iter().filter(|host| !old.is_some_and(|old| old.hosts.iter().any(|known| known.covers(host))))
+        {
+            self.granted(&subject, format!("lends {} to {host}", new.source_as_written), None);
+        }
+        if let Some(parameter) =
+            new.query_parameter.as_ref().filter(|_| old.is_some_and(|old| old.query_parameter != new.query_parameter))
+        {
+            self.granted(&subject, format!("goes into the query parameter {parameter}"), None);
+        }
+    }
+
+    /// A credential also has its hosts inspected, and keeps other credentials from them.
+    fn unguarded_host(&mut self, old: &Credential, host: &HostPattern) {
+        let is_freed = |rule: &Rule| {
+            let shared = if host.covers(&rule.host) { &rule.host } else { host };
+            let credentials = self.after.manifest().identity.credentials.iter();
+            let mut guards = credentials.filter(|new| new.hosts.iter().any(|known| known.covers(shared)));
+            if old.allow_foreign {
+                !rule.limits_requests() && guards.next().is_none()
+            } else {
+                guards.all(|new| new.allow_foreign)
+            }
+        };
+        if self.live(self.after.allow_rules_overlapping(host)).any(is_freed) {
+            let what = if old.allow_foreign { "inspects" } else { "keeps other credentials from" };
+            self.lifted(&format!("credential {}", old.name), format!("{what} {host}"), None);
+        }
+    }
+
+    fn environment(&mut self) {
+        let (before, after) = (&self.before.manifest().identity, &self.after.manifest().identity);
+        // Where the key is absent the runtime chooses, so that lies between the two.
+        let openness = |environment| {
+            [Some(Environment::Allowlist), None, Some(Environment::Inherit)]
+                .iter()
+                .position(|each| *each == environment)
+        };
+        if openness(after.environment) > openness(before.environment) {
+            let text = |environment: Option<Environment>| environment.map_or("none", Environment::as_str).to_owned();
+            self.loosened("identity.environment", text(before.environment), text(after.environment));
+        }
+        for name in
+            missing(&after.variables, &before.variables).filter(|_| before.environment != Some(Environment::Inherit))
+        {
+            self.granted("identity.variables", format!("passes on {name}"), None);
+        }
+    }
+
+    fn clients(&mut self) {
+        let (before, after) = (&self.before.manifest().identity.clients, &self.after.manifest().identity.clients);
+        let passwords = missing(&after.password_sha256, &before.password_sha256)
+            .map(|digest| format!("the password with digest {}…", digest.get(..8).unwrap_or_default()));
+        let names = missing(&after.certificate_names, &before.certificate_names)
+            .map(|name| format!("the certificate name {name}"));
+        let sources = after.sources.iter().filter(|new| !before.sources.iter().any(|old| old.contains(*new)));
+        for who in passwords.chain(names).chain(sources.map(|range| format!("clients in {range}"))) {
+            self.granted("identity.clients", format!("accepts {who}"), None);
+        }
+        let dropped = [
+            ("password_sha256", before.password_sha256.is_empty(), after.password_sha256.is_empty()),
+            ("certificate_names", before.certificate_names.is_empty(), after.certificate_names.is_empty()),
+            ("sources", before.sources.is_empty(), after.sources.is_empty()),
+        ];
+        for (key, ..) in dropped.into_iter().filter(|&(_, was_empty, is_empty)| is_empty && !was_empty) {
+            self.lifted("identity.clients", format!("checks `{key}`"), None);
+        }
+    }
+}
+
+fn grants_all(old: &Capability, new: &Capability) -> bool {
+    let is_as_held = |action| {
+        !old.require_approval_for.contains(action)
+            || (new.require_approval_for.contains(action) && new.approvers >= old.approvers)
+    };
+    (&old.repository, &old.host, &old.api_host, &old.credential)
+        == (&new.repository, &new.host, &new.api_host, &new.credential)
+        && new.actions.iter().all(|action| old.actions.contains(action) && is_as_held(action))
+        && (old.branches.is_empty()
+            || (!new.branches.is_empty() && missing(&new.branches, &old.branches).next().is_none()))
+        && !is_looser(old.expires_after_seconds, new.expires_after_seconds)
+}
+
+fn terms(capability: &Capability) -> String {
+    let action = |action| match capability.require_approval_for.contains(action) {
+        true => format!(", {action} ({} to approve)", capability.approvers),
+        false => format!(", {action}"),
+    };
+    let mut text =
+        format!("fetch{} on {}", capability.actions.iter().map(action).collect::<String>(), capability.repository);
+    if !capability.branches.is_empty() {
+        text += &format!(", branches {}", capability.branches.join(" "));
+    }
+    text.extend(capability.credential.iter().map(|name| format!(", with {name}")));
+    text.extend(capability.expires_after_seconds.map(|seconds| format!(", for {seconds} s")));
+    text
+}

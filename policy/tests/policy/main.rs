@@ -1,0 +1,23 @@
+//! Tests of the policy library through its public API, a module per topic. None opens a socket.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    reason = "a panic is how a test fails"
+)]
+
+mod addresses;
+mod ask;
+mod diff;
+mod format;
+mod generate;
+mod hosts;
+mod lockfiles;
+mod mistakes;
+mod model;
+mod modes;
+mod presets;
+mod requests;
+mod review;
+mod rules;

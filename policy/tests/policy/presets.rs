@@ -1,0 +1,163 @@
+//! Each preset tells its protocol's downloads from its publishes.
+
+use outgate_policy::{Access, Preset, Request};
+
+use crate::ask::*;
+
+/// A preset, its downloads, its publishes, and requests that are neither.
+const PROTOCOLS: &[(&str, &[&str], &[&str], &[&str])] = &[
+    (
+        "npm",
+        &[
+            "GET /left-pad",
+            "GET /@scope%2fname",
+            "GET /api/npm/r/a/-/a-1.0.0.tgz",
+            "GET /user/-/user-1.0.0.tgz",
+            "POST /-/npm/v1/security/advisories/bulk",
+        ],
+        &[
+            "PUT /left-pad",
+            "PUT /@scope%2fname",
+            "DELETE /a/-rev/1",
+            "POST /-/stage/package/a",
+            "POST /-/npm/v1/tokens",
+            "GET /-/npm/v1/tokens",
+            "POST /-/v1/login",
+        ],
+        &["POST /left-pad", "PATCH /a"],
+    ),
+    (
+        "pypi",
+        &[
+            "GET /simple/six/",
+            "GET /pypi/six/json",
+            "GET /packages/ab/six-1.0-py3-none-any.whl",
+            "HEAD /p/six-1.0.tar.gz",
+            "GET /p/six-1.0-py3-none-any.whl.metadata",
+        ],
+        &["POST /legacy/", "POST /"],
+        &["GET /manage/account", "PUT /simple/six/"],
+    ),
+    (
+        "cargo",
+        &["GET /config.json", "GET /se/rd/serde", "GET /api/v1/crates/serde/1.0.0/download"],
+        &["PUT /api/v1/crates/new", "DELETE /api/v1/crates/a/1.0.0/yank", "PUT /api/v1/crates/a/owners"],
+        &["POST /api/v1/crates/new", "PUT /api/v1/me/tokens"],
+    ),
+    (
+        "go",
+        &[
+            "GET /example.com/!a/b/@v/list",
+            "GET /example.com/a/@v/v1.0.0.zip",
+            "GET /example.com/a/@latest",
+            "GET /sumdb/sum.example.com/supported",
+            "GET /lookup/example.com/a@v1.0.0",
+        ],
+        &[],
+        &["PUT /example.com/a/@v/v1.0.0.zip", "GET /admin"],
+    ),
+    (
+        "maven",
+        &["GET /m2/a/b/1/b-1.pom", "HEAD /m2//a/b/1/b-1.jar"],
+        &["PUT /m2/a/b/1/b-1.jar", "POST /api/v1/publisher/upload"],
+        &["POST /m2/a", "GET /m2/../a"],
+    ),
+    (
+        "apt",
+        &["GET /debian/dists/stable/InRelease", "GET /flat/./Packages", "GET /pool/g%2b%2b_1%3a2.deb"],
+        &[],
+        &["POST /debian", "PUT /pool/a.deb"],
+    ),
+    (
+        "oci",
+        &[
+            "GET /v2/",
+            "HEAD /v2/a/b/manifests/latest",
+            "GET /v2/a/blobs/sha256:00",
+            "GET /token?scope=repository:a:pull",
+            "POST /oauth2/token",
+        ],
+        &[
+            "POST /v2/a/blobs/uploads/",
+            "PATCH /v2/a/blobs/uploads/1",
+            "PUT /v2/a/manifests/latest",
+            "DELETE /v2/a/manifests/x",
+            "POST /v2/a/blobs/uploads/token",
+        ],
+        &["GET /api/users", "POST /v2/a"],
+    ),
+    (
+        "git",
+        &[
+            "GET /o/r.git/info/refs?service=git-upload-pack",
+            "POST /o/r/git-upload-pack",
+            "GET /o/r.git/info/lfs/objects/ab12",
+        ],
+        &[
+            "GET /o/r.git/info/refs?service=git-receive-pack",
+            "POST /o/r.git/git-receive-pack",
+            "PUT /o/r.git/info/lfs/objects/ab12",
+            "POST /o/r.git/info/lfs/locks",
+        ],
+        &[
+            "GET /o/r/settings",
+            "POST /graphql",
+            "GET /o/r.git/info/refs?service=git-upload-pack&service=git-receive-pack",
+            "POST /o/r.git/git-receive-pack%3f/git-upload-pack/x",
+            "POST /o/r.git/git-upload-pack?_method=DELETE",
+        ],
+    ),
+];
+
+#[test]
+fn downloads_pass_and_publishes_need_their_access() {
+    assert_eq!(PROTOCOLS.len(), Preset::ALL.len());
+    for (preset, downloads, publishes, neither) in PROTOCOLS {
+        for access in Access::ALL.iter().filter(|&&access| access == Access::Download || !publishes.is_empty()) {
+            let policy = allow(&format!("{{host: ok.test, preset: {preset}, access: {access}}}"));
+            for (lines, expected) in [(downloads, true), (publishes, *access == Access::Publish), (neither, false)] {
+                for line in *lines {
+                    assert_eq!(send(&policy, request(line)).is_ok(), expected, "{preset} {access}: {line}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn paths_narrow_a_preset() {
+    let policy = allow("{host: ok.test, preset: git, paths: ['/acme/**']}");
+    assert_all(&policy, "allow", &["POST /acme/r.git/git-upload-pack"]);
+    assert_all(&policy, "path_not_allowed", &["POST /evil/r.git/git-upload-pack", "GET /acme/r/issues"]);
+    assert_all(
+        &policy,
+        "method_not_allowed",
+        &["POST /acme/r.git/git-receive-pack", "POST /acme/r.git/git-receive-pack%3f/git-upload-pack"],
+    );
+}
+
+#[test]
+fn an_lfs_batch_is_judged_by_its_body() {
+    let (download, publish) =
+        (allow("{host: ok.test, preset: git}"), allow("{host: ok.test, preset: git, access: publish}"));
+    let batch = Request { has_body: true, ..request("POST /o/r.git/info/lfs/objects/batch") };
+    assert!(send(&download, batch).unwrap().needs_body);
+    assert!(!send(&publish, batch).unwrap().needs_body);
+
+    let with = |body: &str| send(&download, Request { body: Some(body.as_bytes()), ..batch });
+    assert!(!with(r#"{"objects": [{"oid": "ab", "operation": 1}], "operation": "download"}"#).unwrap().needs_body);
+    for body in [
+        r#"{"operation": "upload"}"#,
+        r#"{"operation": "download", "operation": "upload"}"#,
+        r#"{"operation": "upload", "operation": "download"}"#,
+        r#"{"operation": "download", "Operation": "upload"}"#,
+        r#"{"operation": "download", "oper\u0061tion": "upload"}"#,
+        r#"{"operation": "download", "operation\u0000": "upload"}"#,
+        r#"{"operation": "download"} {"operation": "upload"}"#,
+        r#"["download"]"#,
+        "{}",
+        "",
+    ] {
+        assert_eq!(word(with(body)), "method_not_allowed", "{body}");
+    }
+}
