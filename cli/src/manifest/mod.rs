@@ -27,7 +27,11 @@ pub(crate) enum Command {
     Diff(diff::Args),
     /// Print the manifest's JSON Schema
     #[command(after_help = "Example:\n  outgate schema > outgate.schema.json")]
-    Schema,
+    Schema {
+        /// Print the schema of an event instead
+        #[arg(long)]
+        events: bool,
+    },
 }
 
 impl Command {
@@ -37,9 +41,18 @@ impl Command {
             Command::Check(args) => check::run(args),
             Command::Explain(args) => explain::run(args),
             Command::Diff(args) => diff::run(args),
-            Command::Schema => print(format_args!("{}", outgate_policy::MANIFEST_SCHEMA)).map(|()| ExitCode::SUCCESS),
+            Command::Schema { events } => schema(events),
         }
     }
+}
+
+fn schema(of_events: bool) -> anyhow::Result<ExitCode> {
+    if of_events {
+        print(format_args!("{:#}\n", schemars::schema_for!(outgate_audit::Event).as_value()))?;
+    } else {
+        print(format_args!("{}", outgate_policy::MANIFEST_SCHEMA))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, must not change the exit status.

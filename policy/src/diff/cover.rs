@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::is_looser;
 use crate::manifest::is_read;
-use crate::{AddressClass, HostPattern, PathPattern, Ports, Protocol, Redirects, Rule, address};
+use crate::{Access, AddressClass, HostPattern, PathPattern, Ports, Protocol, Redirects, Rule, address};
 
 /// Whether the allow rule `outer` admits every question that `inner` does. Their hosts are compared by the caller.
 pub(super) fn admits_all(outer: &Rule, inner: &Rule) -> bool {
@@ -80,7 +80,10 @@ pub(super) fn methods(rule: &Rule) -> Option<Vec<&str>> {
     match (&rule.methods, rule.preset) {
         (Some(methods), _) => Some(methods.iter().map(String::as_str).collect()),
         (None, Some(preset)) => {
-            let routes = preset.routes().iter().filter(|route| route.access <= rule.access);
+            // Publishes come first, as they make the more telling example.
+            let of =
+                |access| preset.routes().iter().filter(move |route| route.access == access && access <= rule.access);
+            let routes = of(Access::Publish).chain(of(Access::Download));
             Some(routes.flat_map(|route| route.methods).copied().collect())
         }
         (None, None) => rule.capped_to_reads.then(|| vec!["GET", "HEAD", "OPTIONS"]),

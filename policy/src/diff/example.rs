@@ -159,7 +159,7 @@ fn requests(sources: &[&Rule]) -> Vec<(String, String, Option<&'static str>)> {
     let plain =
         methods.iter().flat_map(|method| paths.iter().map(move |path| (method.to_string(), path.clone(), None)));
     let sockets = paths.iter().map(|path| ("GET".into(), path.clone(), Some("websocket")));
-plain.chain(sockets).chain([("GET".into(), "/any//path".into(), None)]).collect()
+    plain.chain(sockets).chain([("GET".into(), "/any//path".into(), None)]).collect()
 }
 
 fn describe(question: &Question<'_>, at: Option<Timestamp>, denied_as: Reason) -> Example {

@@ -4,8 +4,10 @@ use outgate_policy::{Access, Preset, Request};
 
 use crate::ask::*;
 
+type Lines = &'static [&'static str];
+
 /// A preset, its downloads, its publishes, and requests that are neither.
-const PROTOCOLS: &[(&str, &[&str], &[&str], &[&str])] = &[
+const PROTOCOLS: &[(&str, Lines, Lines, Lines)] = &[
     (
         "npm",
         &[

@@ -208,13 +208,22 @@ fn locate(url: &str, preset: Preset) -> Option<(Preset, Target, bool)> {
     let is_git = scheme.starts_with("git+") || (preset == Cargo && !scheme.starts_with("sparse+"));
     let scheme = scheme.rsplit('+').next()?;
     let port = [("https", 443), ("http", 80), ("ssh", 22)].into_iter().find(|(known, _)| *known == scheme)?.1;
-    // An unescaped slash in a password would make its first part look like the host.
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let after_password = rest
-        .split_once('@')
-        .filter(|_| !authority.contains('@') && Target::parse(authority, Some(port)).is_err() && !path.is_empty());
-    let authority = after_password.map_or(Some(authority), |(_, rest)| rest.split(['/', '?', '#']).next())?;
-    let target = Target::parse(authority.rsplit('@').next()?, Some(port)).ok()?;
+    let target = Target::parse(authority(rest), Some(port)).ok()?;
     let is_metadata = matches!(target.host, Host::Ip(address) if AddressClass::of(address) == AddressClass::Metadata);
     (!is_metadata).then_some((if is_git { Git } else { preset }, target, scheme == "ssh"))
+}
+
+/// The host and port in a URL that has lost its scheme.
+fn authority(url: &str) -> &str {
+    fn first(text: &str) -> &str {
+        text.split(['/', '?', '#']).next().unwrap_or(text)
+    }
+    let apparent = first(url);
+    // A token with an unescaped slash would pass for a host and a path, unlike the `/@scope` of a real path.
+    let is_doubtful =
+        !apparent.contains('@') && (!apparent.contains('.') || Target::parse(apparent, Some(443)).is_err());
+    match url.split_once('@') {
+        Some((before, after)) if is_doubtful && !before.ends_with('/') => first(after),
+        _ => apparent.rsplit('@').next().unwrap_or(apparent),
+    }
 }
