@@ -39,6 +39,8 @@ pub enum Fault {
     ConnectionTimeout,
     Unroutable,
     ConnectionTerminated,
+    /// An HTTP/2 origin turned the request away unread, as it does when it retires a connection.
+    StreamRefused,
     TlsCertificate,
     TlsProtocol,
     HttpProtocol,
@@ -101,7 +103,7 @@ impl Fault {
             Self::ConnectionRefused => "connection_refused",
             Self::ConnectionTimeout => "connection_timeout",
             Self::Unroutable => "destination_ip_unroutable",
-            Self::ConnectionTerminated => "connection_terminated",
+            Self::ConnectionTerminated | Self::StreamRefused => "connection_terminated",
             Self::TlsCertificate => "tls_certificate_error",
             Self::TlsProtocol => "tls_protocol_error",
             Self::HttpProtocol => "http_protocol_error",

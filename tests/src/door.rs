@@ -46,7 +46,8 @@ impl Door {
     pub fn origin(self, lab: &Lab, name: &str) -> Origin {
         match self {
             Self::Plain | Self::Tunnelled => lab.http(name),
-            Self::Tls { origin_http2: true, .. } => lab.http2(name),
+            // With no choice, or outgate would speak the client's version.
+            Self::Tls { origin_http2: true, .. } => lab.origin(name, Some(lab.ca.server(name, &["h2"]))),
             Self::Socks | Self::Tls { .. } => lab.https(name),
         }
     }

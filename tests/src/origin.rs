@@ -10,7 +10,7 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio_rustls::TlsAcceptor;
 
@@ -41,6 +41,7 @@ enum Handler {
 struct Shared {
     tls: Option<TlsAcceptor>,
     handler: Arc<Mutex<Handler>>,
+    retirement: Arc<Notify>,
     requests: Journal<Request>,
 }
 
@@ -65,6 +66,7 @@ impl Origin {
         let shared = Shared {
             tls: tls.map(|config| TlsAcceptor::from(Arc::new(config))),
             handler: Arc::new(Mutex::new(Handler::Whole(Arc::new(|_| Response::ok("hello"))))),
+            retirement: Arc::default(),
             requests: requests.clone(),
         };
         let address = socket.local_addr().unwrap();
@@ -85,6 +87,11 @@ impl Origin {
     /// Takes over each new connection, after TLS if there is any.
     pub fn on_wire(&self, handler: impl Fn(Wire) + Send + Sync + 'static) {
         *lock(&self.shared.handler) = Handler::Scripted(Arc::new(handler));
+    }
+
+    /// Sends GOAWAY on each open HTTP/2 connection, which still finishes its streams.
+    pub fn retire_connections(&self) {
+        self.shared.retirement.notify_waiters();
     }
 
     pub fn port(&self) -> u16 {
@@ -194,7 +201,14 @@ async fn converse(stream: TcpStream, shared: Shared) -> io::Result<()> {
     let service = hyper::service::service_fn(|request| answer(request, shared.clone()));
     let io = TokioIo::new(wire.io);
     let served = if is_http2 {
-        http2::Builder::new(TokioExecutor::new()).serve_connection(io, service).await
+        let mut connection = std::pin::pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(io, service));
+        tokio::select! {
+            served = &mut connection => served,
+            () = shared.retirement.notified() => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        }
     } else {
         http1::Builder::new().half_close(true).serve_connection(io, service).await
     };

@@ -1,6 +1,6 @@
 //! A mock name server on UDP and TCP that notes every question before it answers, and a client for asking outgate.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
@@ -97,12 +97,14 @@ impl Resolver {
 
     /// The names asked about so far, sorted, each once.
     pub fn names(&self) -> Vec<String> {
-        let names: std::collections::BTreeSet<_> = self.questions.all().into_iter().map(|asked| asked.name).collect();
+        let names: BTreeSet<_> = self.questions.all().into_iter().map(|asked| asked.name).collect();
         names.into_iter().collect()
     }
 
+    /// How often this was asked. A query that is sent again because the machine is slow counts once.
     pub fn count(&self, name: &str, kind: RecordType) -> usize {
-        self.questions.all().iter().filter(|asked| asked.name == name && asked.kind == kind).count()
+        let asked = self.questions.all().into_iter().filter(|asked| asked.name == name && asked.kind == kind);
+        asked.map(|asked| asked.message.metadata.id).collect::<BTreeSet<_>>().len()
     }
 }
 

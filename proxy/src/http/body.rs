@@ -44,7 +44,7 @@ pub(super) enum Download {
 pub(super) struct Relayed {
     body: Incoming,
     permit: Permit,
-    /// The HTTP/1 connection that it comes over, which can be reused once it has ended.
+    /// The connection that it has to itself, which can be reused once it has ended.
     connection: Option<Connection>,
     busy: Busy,
     ended: bool,

@@ -25,7 +25,7 @@ use crate::door::{connect, unreadable};
 use crate::relay::Relay;
 use crate::stream::Stream;
 
-pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Response<Download> {
+pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Response<Download>, h2::Error> {
     let (head, body) = request.into_parts();
     let (http1, has_more) = (head.version != Version::HTTP_2, !body.is_end_stream());
     let is_head = head.method == Method::HEAD;
@@ -35,6 +35,10 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Response<D
         Ok(()) => forward(busy, head, body).await,
         Err(refusal) => Err(refusal),
     };
+    // The body is gone, so we cannot send it again. Told this, an HTTP/2 client does, as it would without us.
+    if !http1 && outcome.as_ref().is_err_and(|refusal| refusal.cause() == Fault::StreamRefused.into()) {
+        return Err(h2::Reason::REFUSED_STREAM.into());
+    }
     let mut response = outcome.unwrap_or_else(|refusal| {
         let mut response = problem::response(&refusal);
         // What the client has already sent on would be read as its next request. A login is retried on the same socket.
@@ -50,7 +54,7 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Response<D
     if let (true, Download::Own(body)) = (is_head && !http1, response.body_mut()) {
         body.clear();
     }
-    response
+    Ok(response)
 }
 
 async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response<Download>, Refusal> {
@@ -99,7 +103,7 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     }
     let switched = (status == StatusCode::SWITCHING_PROTOCOLS).then(|| response.headers().get(UPGRADE).cloned());
     headers::clean_response(response.headers_mut());
-    *response.version_mut() = Version::HTTP_11;
+    let origin_version = std::mem::replace(response.version_mut(), Version::HTTP_11);
     if let Some(switched) = switched {
         let agreed =
             switched.filter(|to| protocol.is_some_and(|asked| asked.as_bytes().eq_ignore_ascii_case(to.as_bytes())));
@@ -114,7 +118,7 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         return Ok(response.map(|_| Download::own(Bytes::new())));
     }
     // Some HTTP/2 origins send a body after all. Their clients have the head by then and never see the stream's error.
-    if method == Method::HEAD && lease.is_none() {
+    if method == Method::HEAD && origin_version == Version::HTTP_2 {
         return Ok(response.map(|_| Download::own(Bytes::new())));
     }
     if response.body().size_hint().exact().is_none_or(|length| length > SHORT_RESPONSE_BYTES) {

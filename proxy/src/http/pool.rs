@@ -35,7 +35,7 @@ pub(super) struct Connection {
     pub(super) key: Key,
     pub(super) address: Option<IpAddr>,
     pub(super) sender: Sender,
-    /// The origin was offered HTTP/2 and HTTP/1.1, and this is what it chose.
+    /// The origin chose this version from both. Otherwise it is HTTP/1.1, unless the origin has only HTTP/2.
     pub(super) negotiated: bool,
 }
 
@@ -58,7 +58,7 @@ impl Pool {
         let place = shelf.iter().rposition(|(connection, _)| {
             let fits = match &connection.sender {
                 Sender::Http1(sender) => sender.is_ready() && (connection.negotiated || !h2_client),
-                Sender::Http2(sender) => !sender.is_closed() && h2_client,
+                Sender::Http2(sender) => !sender.is_closed() && (h2_client || !connection.negotiated),
             };
             fits && permit.adopt(connection.address)
         })?;

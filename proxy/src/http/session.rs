@@ -1,6 +1,5 @@
 //! One client connection that carries HTTP.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -74,7 +73,7 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
     let service = service_fn(move |request| {
         answering.exchanges.fetch_add(1, Relaxed);
         let busy = Busy(Arc::clone(&answering));
-        async move { Ok::<_, Infallible>(exchange::answer(busy, request).await) }
+        exchange::answer(busy, request)
     });
     if h2 {
         let connection = http2::Builder::new(TokioExecutor::new())

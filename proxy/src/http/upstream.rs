@@ -54,7 +54,10 @@ pub(super) async fn send(
             Sender::Http2(sender) => sender.try_send_request(request).await,
         };
         let mut error = match outcome {
-            Ok(response) => return Ok((response, matches!(connection.sender, Sender::Http1(_)).then_some(connection))),
+            Ok(response) => {
+                let is_shared = h2_client && matches!(connection.sender, Sender::Http2(_));
+                return Ok((response, (!is_shared).then_some(connection)));
+            }
             Err(error) => error,
         };
         match error.take_message().or(spare) {
@@ -125,7 +128,7 @@ async fn dial(
         }
     };
     let sender = handshake(stream, h2).await.map_err(|error| permit.fail(failure(&error)))?;
-    Ok(Connection { key, address, sender, negotiated: offer == Offer::Both })
+    Ok(Connection { key, address, sender, negotiated: h2_client })
 }
 
 /// A connection's own errors reach the requests on it, so its task has nothing to report.
@@ -203,7 +206,12 @@ fn copy(request: &Request<Upload>) -> Request<Upload> {
 }
 
 fn failure(error: &hyper::Error) -> Failure {
+    let unprocessed = error.source().and_then(|source| source.downcast_ref::<h2::Error>()).is_some_and(|h2| {
+        let retired = h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR);
+        h2.is_remote() && (retired || h2.reason() == Some(h2::Reason::REFUSED_STREAM))
+    });
     let fault = match error {
+        _ if unprocessed => Fault::StreamRefused,
         _ if error.is_parse() => Fault::HttpProtocol,
         _ if error.is_user() => Fault::ClientAborted,
         _ => Fault::ConnectionTerminated,

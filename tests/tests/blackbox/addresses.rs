@@ -1,7 +1,7 @@
 //! What an allowed name may resolve to, and which address is then dialled. Loopback stands for every non-public
 //! class here; the others are tested without a socket, in the policy crate.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::OnceLock;
 
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
@@ -103,9 +103,10 @@ fn a_name_that_rebinds_is_dialled_only_where_it_was_vetted() {
     let lab = Lab::new();
     let origin = lab.http("ok.test");
     let twin = twin(&origin);
-    let asked = AtomicUsize::new(0);
+    let first_id = OnceLock::new();
     lab.resolver.on("ok.test", move |question| {
-        let first = question.kind == RecordType::A && asked.fetch_add(1, Ordering::SeqCst) == 0;
+        let id = question.message.metadata.id;
+        let first = question.kind == RecordType::A && *first_id.get_or_init(|| id) == id;
         Answer::addresses(&[if first { "127.0.0.1" } else { "127.0.0.2" }], 0)
     });
     let outgate = lab.serve(&allow(&[narrow(&origin).replace('}', ", protocol: tcp}")]));

@@ -98,6 +98,7 @@ fn a_folder_from_an_earlier_version_or_another_tool_is_used_as_it_is() {
 
         outgate.tunnel(&origin).tls("ok.test", &Trust::pem(certificate)).ask(origin.get("/")).assert_status(200);
         assert_eq!((&*lab.read("ca/ca.pem"), &*lab.read("ca/ca.key")), (certificate, key));
+        assert_eq!(files(&lab, "ca"), ["ca.key", "ca.pem"], "so it may be read-only");
     }
 }
 
@@ -135,4 +136,32 @@ fn an_upstream_ca_file_with_no_certificate_stops_start_up() {
         let refusal = inspecting(&lab, &lab.https("ok.test")).flag("--upstream-ca", name).refused();
         assert!(refusal.stderr.contains(name), "{refusal:?}");
     }
+}
+
+#[test]
+fn an_intermediate_ca_is_sent_along_so_that_its_root_suffices() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let root = Authority::default();
+    let (certificate, key) = root.issue("inspection.test", |params| {
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+    });
+    lab.write("ca/ca.pem", certificate);
+    lab.write("ca/ca.key", key);
+
+    let outgate = inspecting(&lab, &origin).start();
+
+    outgate.tunnel(&origin).tls("ok.test", &root.trust()).ask(origin.get("/")).assert_status(200);
+}
+
+#[test]
+fn with_no_flag_serve_and_env_agree_on_the_folder() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let outgate = inspecting(&lab, &origin).without("--ca-dir").start();
+
+    let variables: outgate_tests::Value = serde_json::from_str(&lab.run(&["env", "--format", "json"]).ok()).unwrap();
+
+    let bundle = Trust::pem(&lab.read(variables["SSL_CERT_FILE"].as_str().unwrap()));
+    outgate.tunnel(&origin).tls("ok.test", &bundle).ask(origin.get("/")).assert_status(200);
 }

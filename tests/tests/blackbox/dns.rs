@@ -222,8 +222,7 @@ fn the_proxy_and_the_dns_server_share_one_cache() {
         outgate.tunnel(&origin).ask(origin.get("/")).assert_status(200);
     }
 
-    // A loaded machine may make the resolver repeat a query, but not once for each of ten uses.
-    assert!(lab.resolver.count("ok.test", RecordType::A) <= 2);
+    assert_eq!(lab.resolver.count("ok.test", RecordType::A), 1);
     outgate.stop();
     assert_eq!(outgate.count(json!({"kind": "dns", "decision": "allow", "host": "ok.test"})), 1);
 }

@@ -270,3 +270,49 @@ fn a_client_that_closes_its_half_after_the_request_gets_its_answer() {
 
     assert_eq!(wire.response().text(), "hello");
 }
+
+#[test]
+fn an_http2_origin_that_retires_its_connections_never_fails_a_client() {
+    let lab = Lab::new();
+    let origin = lab.http2("ok.test");
+    origin.on_exchange(|mut exchange| {
+        let body = exchange.begin(Response::new(200));
+        while let Ok(Some(bytes)) = exchange.body.chunk() {
+            body.send(bytes);
+        }
+    });
+    let outgate = lab.serve(&allow(&[origin.rule(INSPECTED)]));
+    let mut client = outgate.http2(&origin);
+    let (up, response) = client.open(origin.request("POST", "/lasting"));
+    let mut down = response().unwrap().1;
+
+    outgate_tests::eventually("many connections have been retired", || {
+        origin.retire_connections();
+        match client.try_ask(origin.request("POST", "/").body("ping")) {
+            Ok(response) => assert_eq!(response.text(), "ping"),
+            // It crossed the GOAWAY, and this is the answer that clients retry by themselves.
+            Err(error) => assert!(format!("{error:?}").contains("REFUSED_STREAM"), "{error:?}"),
+        }
+        origin.connections.all().len() >= 30
+    });
+
+    up.send("still open");
+    assert_eq!(down.chunk().unwrap().unwrap(), "still open");
+}
+
+#[test]
+fn an_answer_that_comes_before_the_upload_has_ended_is_delivered() {
+    Door::each_of(&[Door::Plain, Door::HTTPS], |door, lab, origin| {
+        origin.on_wire(|mut wire| {
+            if wire.request().is_ok() {
+                wire.send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\nConnection: close\r\n\r\nno").rest();
+            }
+        });
+        let outgate = lab.serve(&allow(&[origin.rule(INSPECTED)]));
+
+        let mut wire = door.wire(&outgate, origin);
+        wire.begin(origin.request("PUT", "/").header("Content-Length", "100000000")).unwrap();
+
+        assert_eq!(wire.send([7; 10_000]).response().assert_status(413).text(), "no");
+    });
+}

@@ -1,6 +1,6 @@
 //! A mode is a ceiling that `serve` holds to, as a task class is.
 
-use outgate_tests::{Door, Lab, allow};
+use outgate_tests::{Door, Lab, Request, allow};
 
 #[test]
 fn a_rule_above_the_ceiling_stops_start_up() {
@@ -60,4 +60,19 @@ fn public_lookup_opens_any_name_but_no_write_and_no_private_address() {
     outgate.client().connect(&origin.address.to_string()).assert_status(403);
 
     origin.assert_untouched();
+}
+
+#[test]
+fn public_lookup_removes_credentials() {
+    let lab = Lab::new();
+    // No mock has a public address, so a company proxy stands in for the way there.
+    let company = lab.http("proxy.test");
+    let launch = lab.launch(&(allow(&["{host: '*', ports: [80]}"]) + "  mode: public_lookup\n"));
+    let outgate = launch.flag("--upstream-proxy", company.url("")).start();
+    let request = Request::get("http://any.test/").header("Authorization", "Bearer t").header("Cookie", "a=1");
+
+    outgate.ask(request.header("Accept", "*/*")).assert_status(200);
+
+    let seen = company.last().headers;
+    assert_eq!([seen.get("authorization"), seen.get("cookie"), seen.get("accept")], [None, None, Some("*/*")]);
 }

@@ -100,8 +100,7 @@ const SWITCHED: &str = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\
 
 #[test]
 fn websocket_frames_pass_from_the_very_first() {
-    let doors = [Door::Plain, Door::Tunnelled, Door::HTTPS, Door::Tls { client_http2: false, origin_http2: true }];
-    Door::each_of(&doors, |door, lab, origin| {
+    Door::each_of(&HTTP1, |door, lab, origin| {
         origin.on_wire(|mut wire| {
             let Ok(request) = wire.request() else { return };
             assert_eq!(request.headers.get("upgrade"), Some("websocket"));
@@ -185,7 +184,8 @@ fn expect_is_answered_by_the_origin_or_by_a_denial() {
         let mut wire = begin("/open/file");
         wire.head().assert_status(100);
         assert_eq!(wire.send("data").response().text(), "data");
-        begin("/open/locked").head().assert_status(401);
+        let mut wire = begin("/open/locked");
+        assert_eq!(std::iter::repeat_with(|| wire.head().status).find(|status| *status >= 200), Some(401));
         begin("/closed").head().assert_denied("path_not_allowed");
     });
 }
