@@ -1,0 +1,89 @@
+//! Named regular expressions, searched together in linear time.
+
+use std::ops::Range;
+
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::pool::Pool;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input, MatchKind, meta};
+
+use crate::formats::FORMATS;
+
+pub struct Patterns {
+    names: Vec<String>,
+    exact: meta::Regex,
+    /// For host names, which have no letter case.
+    caseless: meta::Regex,
+    /// Tells whether a text could go on to be a match, which a search does not.
+    stepper: DFA,
+    caches: Pool<Cache, Box<dyn Fn() -> Cache + Send + Sync>>,
+    /// The length of the shortest match.
+    pub(crate) shortest: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the patterns cannot be compiled: {0}")]
+pub struct PatternError(String);
+
+impl Patterns {
+    /// From names and regular expressions.
+    pub fn new<'a>(patterns: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, PatternError> {
+        Self::compile(patterns.into_iter().collect()).map_err(|error| PatternError(error.to_string()))
+    }
+
+    /// The well-known key formats.
+    pub fn key_formats() -> Result<Self, PatternError> {
+        Self::new(FORMATS)
+    }
+
+    fn compile(patterns: Vec<(&str, &str)>) -> Result<Self, Box<dyn std::error::Error>> {
+        let (mut exact, mut caseless) = (Vec::new(), Vec::new());
+        for (trees, ignore_case) in [(&mut exact, false), (&mut caseless, true)] {
+            let config = syntax::Config::new().utf8(false).multi_line(true).case_insensitive(ignore_case);
+            for (_, regex) in &patterns {
+                // Unicode's `\b` and `\w` are many times slower on binary data, so a pattern has to show a need for them.
+                let plain = syntax::parse_with(regex, &config.unicode(!regex.is_ascii()));
+                trees.push(if let Ok(tree) = plain { tree } else { syntax::parse_with(regex, &config)? });
+            }
+        }
+        let mut searcher = meta::Builder::new();
+        searcher.configure(meta::Config::new().utf8_empty(false).which_captures(WhichCaptures::Implicit));
+        let automaton = thompson::Compiler::new()
+            .configure(thompson::Config::new().utf8(false).which_captures(WhichCaptures::None))
+            .build_many_from_hir(&exact)?;
+        let config = DFA::config().match_kind(MatchKind::All).unicode_word_boundary(true).skip_cache_capacity_check(true);
+        let stepper = DFA::builder().configure(config).build_from_nfa(automaton)?;
+        let cached = stepper.clone();
+        Ok(Self {
+            names: patterns.iter().map(|&(name, _)| name.to_owned()).collect(),
+            shortest: exact.iter().filter_map(|tree| tree.properties().minimum_len()).min().unwrap_or(0),
+            exact: searcher.build_many_from_hir(&exact)?,
+            caseless: searcher.build_many_from_hir(&caseless)?,
+            caches: Pool::new(Box::new(move || cached.create_cache())),
+            stepper,
+        })
+    }
+
+    /// The name of a pattern that matches within `span`. The text around it counts for `\b`, `^` and `$`.
+    pub(crate) fn find(&self, text: &[u8], span: Range<usize>, ignore_case: bool) -> Option<&str> {
+        text.get(span.clone())?;
+        let regex = if ignore_case { &self.caseless } else { &self.exact };
+        let found = regex.search_half(&Input::new(text).span(span).earliest(true))?;
+        self.names.get(found.pattern().as_usize()).map(String::as_str)
+    }
+
+    /// The first of `starts` from which the rest of the text could be the beginning of a match.
+    pub(crate) fn open(&self, text: &[u8], mut starts: Range<usize>) -> Option<usize> {
+        let mut cache = self.caches.get();
+        starts.find(|&start| {
+            let Some(rest) = text.get(start..) else { return false };
+            let input = Input::new(text).range(start..).anchored(Anchored::Yes);
+            let Ok(first) = self.stepper.start_state_forward(&mut cache, &input) else { return false };
+            let step = |state, &byte| {
+                self.stepper.next_state(&mut cache, state, byte).ok().filter(|next| !next.is_dead() && !next.is_quit())
+            };
+            rest.iter().try_fold(first, step).is_some()
+        })
+    }
+}
