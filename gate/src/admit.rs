@@ -48,6 +48,7 @@ impl Client {
             let denial = Denial { reason: Reason::MalformedRequest, rule: Some(grant.rule) };
             return Err(self.deny(&live, &question, denial, event()));
         }
+        self.screen(&live, pass, &attempt.target.host, Some(&attempt), event)?;
         let slots = self.take_limits(&live, attempt, pass).map_err(|over| self.over(&over, event()))?;
 
         let chained = self.gate.settings.upstream_proxy.as_ref().is_some_and(|proxy| proxy.carries(attempt.target));

@@ -34,6 +34,19 @@ pub const GIVEN_ADDRESSES: usize = 8192;
 /// Names remembered for one such address.
 pub const GIVEN_NAMES: usize = 8;
 
+/// What is read of a credential's file, or of its command's output.
+pub const SOURCE_BYTES: usize = 64 << 10;
+/// One run of a credential's command.
+pub const MINT_TOTAL: Duration = Duration::from_secs(30);
+/// How long a minted value lasts if neither the command nor the manifest says.
+pub const MINT_LIFETIME: Duration = Duration::from_secs(300);
+/// A minted value is renewed this long before it expires, or in the last tenth of a shorter life.
+pub const MINT_RENEWAL: Duration = Duration::from_secs(60);
+/// The pause before a command that failed is run again.
+pub const MINT_RETRY: Duration = Duration::from_secs(1);
+/// Earlier values of a credential that are still scrubbed and looked for.
+pub const PAST_VALUES: usize = 8;
+
 /// The head start that an address has before the next is tried too (RFC 8305).
 pub const DIAL_STAGGER: Duration = Duration::from_millis(250);
 /// A whole dial, an upstream proxy's answer included.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use outgate_audit::{Event, Log};
-use outgate_policy::Policy;
 
 use crate::chain::UpstreamProxy;
+use crate::lend::Prepared;
 use crate::metrics::Metrics;
 use crate::own::OwnAddresses;
 use crate::refusal::{Cause, Refusal};
@@ -75,7 +75,7 @@ impl Gate {
 
     /// Puts policies in force, each atomically, and ends the connections that lost their grant. `None` removes a
     /// tenant. Outside a gateway, the one tenant's name is empty. Calls must not overlap.
-    pub fn apply(&self, changes: impl IntoIterator<Item = (String, Option<Policy>)>) {
+    pub fn apply(&self, changes: impl IntoIterator<Item = (String, Option<Prepared>)>) {
         let mut tenants: BTreeMap<_, _> = self.directory.load().tenants.clone();
         for (name, policy) in changes {
             match (tenants.get(&name), policy) {

@@ -104,6 +104,7 @@ impl Client {
                 refusal.into()
             }
         })?;
+        self.screen(live, pass, &lookup.host, None, || lookup.event())?;
         // These records carry keys for Encrypted Client Hello, which would hide the server's name from us.
         if matches!(lookup.record_type, RecordType::HTTPS | RecordType::SVCB) {
             return Err(only(Vec::new(), None));

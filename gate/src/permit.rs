@@ -23,7 +23,7 @@ use crate::ticket::{Asked, Stage, State, Terms, Ticket};
 
 /// A handle on a permit. Its last event is written when the last handle is dropped.
 #[derive(Clone)]
-pub struct Permit(Arc<Ticket>);
+pub struct Permit(pub(crate) Arc<Ticket>);
 
 /// The permit was ended from outside: by a reload, an expiry, a revocation or a spent budget.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,18 @@ impl Permit {
             upgrade: request.upgrade.map(str::to_owned),
         });
         let stage = Stage::Unrecorded;
-        let state = State { terms, wire, address: None, status: None, up: 0, down: 0, stage, end: None, waker: None };
+        let state = State {
+            terms,
+            wire,
+            address: None,
+            status: None,
+            up: 0,
+            down: 0,
+            credential: None,
+            stage,
+            end: None,
+            waker: None,
+        };
         let ticket = Arc::new_cyclic(|weak| {
             let place = client.tenant.open.lock().insert(weak.clone());
             let (target, started) = (attempt.target.clone(), Instant::now());
@@ -257,6 +268,7 @@ impl Permit {
         let mut state = self.0.state.lock();
         state.stage = Stage::Refused;
         let Event { detail, other_host, credential, .. } = more;
+        let credential = credential.or_else(|| state.credential.as_deref().map(str::to_owned));
         self.0.client.refuse(cause, Event { detail, other_host, credential, ..self.0.event(&state) })
     }
 }

@@ -15,6 +15,7 @@ use slab::Slab;
 use crate::bounds::RECENT_DENIALS;
 use crate::cache::Cache;
 use crate::capture::Given;
+use crate::lend::{Prepared, Vault};
 use crate::meter::Meters;
 use crate::term::Term;
 use crate::ticket::Ticket;
@@ -42,22 +43,24 @@ pub(crate) struct Live {
     /// Unique in the process, so it names both the tenant and the policy.
     pub(crate) generation: u64,
     pub(crate) meters: Meters,
+    pub(crate) vault: Option<Arc<Vault>>,
 }
 
 impl Live {
-    fn new(policy: Policy, before: Option<&Meters>) -> Arc<Self> {
+    fn new(Prepared { policy, vault }: Prepared, before: Option<&Meters>) -> Arc<Self> {
         static GENERATIONS: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             sha256: policy.sha256().into(),
             generation: GENERATIONS.fetch_add(1, Relaxed),
             meters: Meters::new(&policy, before),
             policy: Arc::new(policy),
+            vault,
         })
     }
 }
 
 impl Tenant {
-    pub(crate) fn new(name: Option<Arc<str>>, policy: Policy) -> Arc<Self> {
+    pub(crate) fn new(name: Option<Arc<str>>, policy: Prepared) -> Arc<Self> {
         Arc::new(Self {
             name,
             live: ArcSwap::new(Live::new(policy, None)),
@@ -86,12 +89,16 @@ impl Tenant {
         self.open.lock().len()
     }
 
-    /// An event about this tenant under its current policy.
-    pub fn label(&self, event: Event) -> Event {
-        Event { tenant: self.name.clone(), manifest_sha256: Some(Arc::clone(&self.live.load().sha256)), ..event }
+    /// An event about this tenant under its current policy, with no secret in it.
+    pub fn label(&self, mut event: Event) -> Event {
+        let live = self.live.load();
+        if let Some(vault) = &live.vault {
+            vault.censor(&mut event);
+        }
+        Event { tenant: self.name.clone(), manifest_sha256: Some(Arc::clone(&live.sha256)), ..event }
     }
 
-    pub(crate) fn reload(&self, policy: Policy) {
+    pub(crate) fn reload(&self, policy: Prepared) {
         self.live.store(Live::new(policy, Some(&self.live.load().meters)));
         self.review();
     }

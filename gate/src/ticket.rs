@@ -57,6 +57,8 @@ pub(crate) struct State {
     pub(crate) status: Option<u16>,
     pub(crate) up: u64,
     pub(crate) down: u64,
+    /// The names of the credentials that were lent to it.
+    pub(crate) credential: Option<Box<str>>,
     pub(crate) stage: Stage,
     /// Why it did not end by itself, and a sentence on that.
     pub(crate) end: Option<(Cause, Option<String>)>,
@@ -127,6 +129,7 @@ impl Ticket {
             rule,
             address: state.address,
             status: state.status,
+            credential: state.credential.as_deref().map(str::to_owned),
             ..Attempt { target: &self.target, wire: state.wire, http }.event(None)
         }
     }

@@ -52,7 +52,8 @@ impl Patterns {
         let automaton = thompson::Compiler::new()
             .configure(thompson::Config::new().utf8(false).which_captures(WhichCaptures::None))
             .build_many_from_hir(&exact)?;
-        let config = DFA::config().match_kind(MatchKind::All).unicode_word_boundary(true).skip_cache_capacity_check(true);
+        let config =
+            DFA::config().match_kind(MatchKind::All).unicode_word_boundary(true).skip_cache_capacity_check(true);
         let stepper = DFA::builder().configure(config).build_from_nfa(automaton)?;
         let cached = stepper.clone();
         Ok(Self {

@@ -82,7 +82,8 @@ impl Sought {
         let found = look(text, reading.ignore_case, 1)
             .or_else(|| escaped.then(|| look(unescaped, reading.ignore_case, 1))?)
             .or_else(|| {
-                let spaced = || unescaped.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect::<Vec<_>>();
+                let spaced =
+                    || unescaped.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect::<Vec<_>>();
                 (reading.is_form && text.contains(&b'+')).then(|| look(&spaced(), false, 1))?
             })
             .or_else(|| BASE64.readings(unescaped, least, &mut scratch, |decoded| look(decoded, false, 2)))

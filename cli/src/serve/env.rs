@@ -1,15 +1,25 @@
 //! `env`: the variables for clients of a `serve` that was started with the same flags.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, bail};
 use outgate_policy::client_variables;
 
 use super::flags::{CaFlags, Listen, listener};
+use super::manifests::list;
+use super::placeholder::Placeholders;
+use crate::manifest::load::{DEFAULT_MANIFEST, load_file};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The manifest whose credentials' placeholders to print [default: outgate.yaml, if it exists]
+    #[arg(short, long, env = "OUTGATE_MANIFEST", value_name = "FILE")]
+    manifest: Option<PathBuf>,
+    /// Whose placeholders to print, if the manifest is a gateway's folder
+    #[arg(long, value_name = "NAME", requires = "manifest")]
+    tenant: Option<String>,
     /// The proxy's address
     #[arg(long, env = "OUTGATE_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:3128", value_delimiter = ',', value_parser = listener)]
     listen: Vec<Listen>,
@@ -44,7 +54,8 @@ impl Args {
                 folder.bundle().display()
             );
         }
-        let variables = client_variables(proxy, bundle_dir).into_iter();
+        let variables = client_variables(proxy, bundle_dir).into_iter().map(|(name, value)| (name.to_owned(), value));
+        let variables = variables.chain(self.placeholders()?);
         let text: String = match self.format {
             Format::Sh => variables.map(|(name, value)| format!("export {name}={}\n", quoted(&value))).collect(),
             Format::Dotenv => variables.map(|(name, value)| format!("{name}={value}\n")).collect(),
@@ -52,6 +63,25 @@ impl Args {
         };
         std::io::stdout().write_all(text.as_bytes())?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// No credential's source is read.
+    fn placeholders(&self) -> anyhow::Result<Vec<(String, String)>> {
+        let default = Some(Path::new(DEFAULT_MANIFEST)).filter(|path| path.exists());
+        let Some(path) = self.manifest.as_deref().or(default) else { return Ok(Vec::new()) };
+        let file = match (&self.tenant, path.is_dir()) {
+            (None, false) => path.to_owned(),
+            (Some(name), true) => list(path)?.remove(name).with_context(|| format!("there is no tenant {name}"))?,
+            (None, true) => bail!("{} is a gateway's folder; name a tenant with --tenant", path.display()),
+            (Some(_), false) => bail!("--tenant needs a gateway's folder as the manifest"),
+        };
+        let (policy, placeholders) = (load_file(&file)?.0, Placeholders::new(Some(self.ca.folder().private)));
+        let named = policy.manifest().identity.credentials.iter().filter_map(|credential| {
+            let variable = credential.variable.clone()?;
+            let placeholder = placeholders.of(self.tenant.as_deref().unwrap_or_default(), credential);
+            Some(placeholder.map(|placeholder| (variable, placeholder)).map_err(|problem| anyhow!(problem)))
+        });
+        named.collect()
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use outgate_audit::{Event, clipped};
-use outgate_gate::Gate;
+use outgate_gate::{Gate, Prepared};
 use outgate_policy::Policy;
 
 use crate::manifest::load::{Source, load_file};
@@ -20,8 +20,8 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 /// A manifest that failed is tried again this often, as the fault may lie in a file that it names.
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Makes the process ready to enforce a policy, or says why it cannot.
-pub(super) type Prepare<'a> = dyn Fn(&Policy) -> anyhow::Result<()> + 'a;
+/// Makes the process ready to enforce a tenant's policy, or says why it cannot.
+pub(super) type Prepare<'a> = dyn Fn(&str, Policy) -> anyhow::Result<Prepared> + 'a;
 
 #[derive(Default)]
 pub(crate) struct Manifests {
@@ -83,9 +83,9 @@ impl Manifests {
                 ..Event::lifecycle(action)
             };
             let before = watched.failure.take().map(|(message, _)| message);
-            match watched.load().and_then(|policy| prepare(&policy).map(|()| policy)) {
+            match watched.load().and_then(|policy| prepare(tenant, policy)) {
                 Ok(policy) => {
-                    let event = Event { manifest_sha256: Some(policy.sha256().into()), ..event("reload") };
+                    let event = Event { manifest_sha256: Some(policy.policy().sha256().into()), ..event("reload") };
                     changes.push((tenant.clone(), Some(policy), event));
                 }
                 Err(error) => {
@@ -118,7 +118,7 @@ impl Manifests {
     }
 
     /// Starts to watch a gateway's new files, and returns the removals of the tenants whose files have gone.
-    fn rescan(&mut self, gate: &Gate, forced: bool) -> Vec<(String, Option<Policy>, Event)> {
+    fn rescan(&mut self, gate: &Gate, forced: bool) -> Vec<(String, Option<Prepared>, Event)> {
         let paths = match self.folder.as_deref().map(list) {
             Some(Ok(paths)) => paths,
             Some(Err(error)) if forced => {
@@ -197,7 +197,7 @@ fn stamps(paths: &[PathBuf]) -> Vec<Option<Stamp>> {
 }
 
 /// A folder's manifests by tenant. Hidden files, such as a ConfigMap's own, are not tenants.
-fn list(folder: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
+pub(super) fn list(folder: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
     let mut paths = BTreeMap::new();
     for entry in fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))? {
         let path = entry?.path();

@@ -5,6 +5,7 @@ mod env;
 mod flags;
 mod listeners;
 mod manifests;
+mod placeholder;
 mod service;
 
 use std::collections::BTreeSet;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use outgate_audit::{Event, Log, Rotation, Sink};
-use outgate_gate::{Gate, OwnAddresses, Resolver, UpstreamProxy};
+use outgate_gate::{Gate, OwnAddresses, Prepared, Resolver, UpstreamProxy};
 use outgate_policy::Policy;
 use outgate_proxy::{CaFolder, Door, Proxy, front_config, read_certificates};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,6 +18,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use super::manifests::{Files, Manifests, POLL};
+use super::placeholder::Placeholders;
 use super::{Flags, Listeners, admin};
 
 /// How long the first and the last events may take to be written.
@@ -51,8 +52,12 @@ impl Service {
         if inspects {
             proxy.prepare_inspection()?;
         }
-        manifests.initial.iter().try_for_each(|(_, policy)| prepare(&proxy, policy))?;
-        gate.apply(manifests.initial.drain(..).map(|(tenant, policy)| (tenant, Some(policy))));
+        // A sandbox is told its placeholders, so nobody else has to arrive at the same ones.
+        let placeholders = Placeholders::new((!listeners.sandboxed).then(|| flags.ca.folder().private));
+        let prepared = manifests.initial.drain(..).map(|(tenant, policy)| {
+            prepare(&gate, &proxy, &placeholders, &tenant, policy).map(|policy| (tenant, Some(policy)))
+        });
+        gate.apply(prepared.collect::<Result<Vec<_>, _>>()?);
         announce(flags, &gate);
 
         let (draining, drain_signal) = watch::channel(false);
@@ -80,7 +85,7 @@ impl Service {
         let (watching, watched_flags) = (Arc::clone(&gate), flags.clone());
         thread::Builder::new()
             .name("reload".to_owned())
-            .spawn(move || watch_files(manifests, &watched_flags, &watching, &proxy, &requests))?;
+            .spawn(move || watch_files(manifests, &watched_flags, &watching, &proxy, &placeholders, &requests))?;
         let (running, stopped) = oneshot::channel();
         let thread =
             thread::Builder::new().name("runtime".to_owned()).spawn(move || drop(runtime.block_on(stopped)))?;
@@ -196,15 +201,18 @@ fn connection_limit(asked: Option<NonZeroUsize>) -> usize {
 }
 
 /// A policy is put in force only if all of it can be enforced.
-fn prepare(proxy: &Proxy, policy: &Policy) -> anyhow::Result<()> {
+fn prepare(
+    gate: &Gate,
+    proxy: &Proxy,
+    placeholders: &Placeholders,
+    tenant: &str,
+    policy: Policy,
+) -> anyhow::Result<Prepared> {
     let manifest = policy.manifest();
     let rules = || policy.allow_rules().iter();
     for (key, present) in [
-        ("identity.credentials", !manifest.identity.credentials.is_empty()),
         ("identity.capabilities", !manifest.identity.capabilities.is_empty()),
         ("require_approval", rules().any(|rule| rule.require_approval > 0)),
-        ("network.patterns", !manifest.network.patterns.is_empty()),
-        ("network.scan_secrets", manifest.network.scan_secrets),
     ] {
         if present {
             bail!("the manifest uses `{key}`, which this version cannot enforce");
@@ -213,7 +221,8 @@ fn prepare(proxy: &Proxy, policy: &Policy) -> anyhow::Result<()> {
     if policy.inspects() {
         proxy.prepare_inspection()?;
     }
-    Ok(())
+    let prepared = gate.prepare(tenant, policy, &|tenant, credential| placeholders.of(tenant, credential));
+    if tenant.is_empty() { Ok(prepared?) } else { prepared.with_context(|| format!("tenant {tenant}")) }
 }
 
 /// Records the start. If that cannot be written, the log says so and traffic is refused from the first connection.
@@ -246,7 +255,14 @@ async fn tick(gate: Arc<Gate>, proxy: Arc<Proxy>) {
 }
 
 /// Runs until the service drops its end of `requests`.
-fn watch_files(mut manifests: Manifests, flags: &Flags, gate: &Gate, proxy: &Proxy, requests: &mpsc::Receiver<()>) {
+fn watch_files(
+    mut manifests: Manifests,
+    flags: &Flags,
+    gate: &Gate,
+    proxy: &Proxy,
+    placeholders: &Placeholders,
+    requests: &mpsc::Receiver<()>,
+) {
     let front_files =
         || Files::new([&flags.tls_cert, &flags.tls_key, &flags.client_ca].into_iter().flatten().cloned().collect());
     let mut files = front_files();
@@ -255,7 +271,7 @@ fn watch_files(mut manifests: Manifests, flags: &Flags, gate: &Gate, proxy: &Pro
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
             outcome => outcome.is_ok(),
         };
-        manifests.poll(gate, &|policy| prepare(proxy, policy), forced);
+        manifests.poll(gate, &|tenant, policy| prepare(gate, proxy, placeholders, tenant, policy), forced);
         if files.has_changed() {
             files = front_files();
             match front(flags) {

@@ -12,6 +12,7 @@ use outgate_gate::{Fault, Permit};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::guard::Sifted;
 use super::headers;
 use super::pool::Connection;
 use super::session::Busy;
@@ -33,12 +34,14 @@ pub(super) enum Source {
     Client(Incoming),
     /// Read in full for the verdict.
     Read(Bytes),
+    Scanned(Box<Sifted<Source>>),
 }
 
 /// A response's body on its way to the client.
 pub(super) enum Download {
     Own(Bytes),
     Relayed(Relayed),
+    Scrubbed(Box<Sifted<Download>>),
 }
 
 pub(super) struct Relayed {
@@ -88,12 +91,7 @@ impl Body for Upload {
             ready!(wait.as_mut().poll(cx));
             *hold = None;
         }
-        let next = match source {
-            Source::Empty => None,
-            Source::Client(body) => ready!(Pin::new(body).poll_frame(cx)),
-            Source::Read(whole) => (!whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(whole)))),
-        };
-        let Some(frame) = next else { return Poll::Ready(None) };
+        let Some(frame) = ready!(Pin::new(source).poll_frame(cx)) else { return Poll::Ready(None) };
         let mut frame = frame.inspect_err(|error| permit.abort(Fault::ClientAborted.because(error)))?;
         if let Some(trailers) = frame.trailers_mut() {
             headers::clean_request_trailers(trailers, permit.policy().strip_headers());
@@ -104,7 +102,30 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.source {
+        self.source.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.source.size_hint()
+    }
+}
+
+impl Body for Source {
+    type Data = Bytes;
+    type Error = Box<dyn Error + Send + Sync>;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> Next {
+        match self.get_mut() {
+            Source::Empty => Poll::Ready(None),
+            Source::Client(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            Source::Read(whole) => Poll::Ready((!whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(whole))))),
+            Source::Scanned(body) => Pin::new(body).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Source::Scanned(body) => body.is_end_stream(),
             Source::Empty => true,
             Source::Client(body) => body.is_end_stream(),
             Source::Read(whole) => whole.is_empty(),
@@ -112,7 +133,8 @@ impl Body for Upload {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.source {
+        match self {
+            Source::Scanned(body) => body.size_hint(),
             Source::Empty => SizeHint::with_exact(0),
             Source::Client(body) => body.size_hint(),
             Source::Read(whole) => SizeHint::with_exact(whole.len() as u64),
@@ -140,6 +162,7 @@ impl Body for Download {
                 return Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))));
             }
             Self::Relayed(relayed) => relayed,
+            Self::Scrubbed(body) => return Pin::new(body).poll_frame(cx),
         };
         match Pin::new(body).poll_frame(cx) {
             Poll::Pending => permit.poll_cut(cx).map(|cut| Some(Err(cut.into()))),
@@ -160,6 +183,7 @@ impl Body for Download {
         match self {
             Self::Own(bytes) => bytes.is_empty(),
             Self::Relayed(relayed) => relayed.body.is_end_stream(),
+            Self::Scrubbed(body) => body.is_end_stream(),
         }
     }
 
@@ -167,6 +191,7 @@ impl Body for Download {
         match self {
             Self::Own(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Relayed(relayed) => relayed.body.size_hint(),
+            Self::Scrubbed(body) => body.size_hint(),
         }
     }
 }

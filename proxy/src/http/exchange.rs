@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::asked::{self, Asked};
 use super::body::{Download, Source, Upload};
+use super::guard::{self, Guard};
 use super::session::{Busy, Scope, Session};
 use super::{headers, problem, redirect, upstream, watched};
 use crate::bounds::{HANDSHAKE, JUDGED_BODY_BYTES, SHORT_RESPONSE_BYTES};
@@ -64,7 +65,7 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     if matches!(&asked.target.host, Host::Name(name) if name.as_str() == OWN_NAME) {
         return Ok(problem::own_page(&client, head.uri.path()).map(Download::own));
     }
-    let (permit, source) = admit(session, &client, &head, &asked, body).await?;
+    let (permit, mut source) = admit(session, &client, &head, &asked, body).await?;
 
     let protocol = headers::upgrade(&head.headers).and_then(|offer| HeaderValue::from_str(offer).ok());
     let client_side = head.extensions.remove::<OnUpgrade>();
@@ -76,6 +77,8 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     if let Some(protocol) = &protocol {
         headers::switch_to(&mut head.headers, protocol.clone());
     }
+    let mut guard =
+        if permit.is_watched() { Box::pin(guard::request(&permit, &mut head, &mut source)).await? } else { None };
     let expects = head.headers.get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"));
     let mut request = Request::from_parts(head, Upload::new(source, permit.clone()));
     if expects {
@@ -94,6 +97,9 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         return Err(permit.fail(Fault::UpstreamProxy.because(detail)));
     }
     permit.answered(status.as_u16());
+    if let Some(guard) = &mut guard {
+        guard.response(&mut response)?;
+    }
     let mut codings = response.headers().get_all(TRANSFER_ENCODING).iter();
     if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
         return Err(permit.fail(Fault::HttpProtocol.because("the response has a transfer coding other than chunked")));
@@ -114,7 +120,13 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         };
         headers::switch_to(response.headers_mut(), agreed);
         permit.open();
-        tokio::spawn(relay_switched(Arc::clone(session), permit, client_side, hyper::upgrade::on(&mut response)));
+        tokio::spawn(relay_switched(
+            Arc::clone(session),
+            permit,
+            guard,
+            client_side,
+            hyper::upgrade::on(&mut response),
+        ));
         return Ok(response.map(|_| Download::own(Bytes::new())));
     }
     // Some HTTP/2 origins send a body after all. Their clients have the head by then and never see the stream's error.
@@ -124,7 +136,8 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     if response.body().size_hint().exact().is_none_or(|length| length > SHORT_RESPONSE_BYTES) {
         permit.open();
     }
-    Ok(response.map(|body| Download::relayed(body, permit, lease, busy)))
+    let response = response.map(|body| Download::relayed(body, permit, lease, busy));
+    Ok(if let Some(guard) = guard { guard.scrubbed(response) } else { response })
 }
 
 fn identify(session: &Session, head: &Parts, asked: &Asked) -> Result<Client, Refusal> {
@@ -202,10 +215,19 @@ async fn open_tunnel(session: &Arc<Session>, mut head: Parts, has_body: bool) ->
 }
 
 /// Relays a connection that has switched protocols. The session lives as long, since it holds the tunnel's permit.
-async fn relay_switched(session: Arc<Session>, permit: Permit, client: OnUpgrade, origin: OnUpgrade) -> Option<()> {
+async fn relay_switched(
+    session: Arc<Session>,
+    permit: Permit,
+    guard: Option<Box<Guard>>,
+    client: OnUpgrade,
+    origin: OnUpgrade,
+) -> Option<()> {
     let origin = origin.await.ok()?.downcast::<hyper_util::rt::TokioIo<Stream>>().ok()?;
     let origin = origin.io.into_inner().unread(&origin.read_buf);
     let client = watched::unwrap(client.await.ok()?)?;
-    Relay::new(client, origin, permit, Arc::clone(&session.visitor), session.proxy.idle_timeout).await;
+    match guard.filter(|guard| guard.is_websocket()) {
+        Some(guard) => Box::pin(guard.relay(client, origin, session.proxy.idle_timeout)).await,
+        None => Relay::new(client, origin, permit, Arc::clone(&session.visitor), session.proxy.idle_timeout).await,
+    }
     Some(())
 }

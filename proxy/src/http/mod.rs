@@ -5,6 +5,7 @@ mod asked;
 mod body;
 mod exchange;
 mod framing;
+mod guard;
 mod headers;
 mod pool;
 pub(crate) mod problem;

@@ -46,7 +46,7 @@ pub(super) fn launch(mut flags: Flags, command: Vec<OsString>) -> anyhow::Result
     let plan = Plan {
         program: command.next().unwrap_or_default(),
         arguments: command.collect(),
-        environment: environment(&manifest, proxy, &files).into_list(),
+        environment: environment(&manifest, &service, proxy, &files).into_list(),
         time_limit: manifest.run.max_duration_seconds.map(Duration::from_secs),
         files,
     };
@@ -105,11 +105,14 @@ fn announce(manifest: &Manifest) {
     }
 }
 
-fn environment(manifest: &Manifest, proxy: SocketAddr, files: &Files) -> Variables {
+fn environment(manifest: &Manifest, service: &Service, proxy: SocketAddr, files: &Files) -> Variables {
     let mut variables = Variables::inherit(&manifest.identity, env::vars_os());
     let has_bundle = files.shared.iter().any(|(name, _)| name == paths::BUNDLE);
     for (name, value) in client_variables(proxy, has_bundle.then_some(Path::new(SHARED))) {
         variables.set(name, &value);
+    }
+    for (name, placeholder) in service.gate().tenants().iter().flat_map(|tenant| tenant.placeholders()) {
+        variables.set(&name, &placeholder);
     }
     let temporary = variables.get("TMPDIR").map_or_else(|| "/tmp".into(), PathBuf::from);
     if files.writable.as_ref().is_some_and(|paths| !paths.iter().any(|path| temporary.starts_with(path))) {

@@ -1,0 +1,83 @@
+//! The stand-ins for credentials that a workload gets. They derive from a random seed beside the CA's key, so `env`
+//! and `serve` agree on them whichever starts first, and a restart changes none.
+
+use std::fmt::Write as _;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use aws_lc_rs::hmac;
+use outgate_policy::Credential;
+
+const PREFIX: &str = "outgate_";
+const DIGITS: usize = 40;
+const SEED_FILE: &str = "placeholder.seed";
+
+pub(super) struct Placeholders {
+    /// Where the seed is kept. With none, it lasts as long as the process.
+    folder: Option<PathBuf>,
+    key: OnceLock<hmac::Key>,
+}
+
+impl Placeholders {
+    /// No file is touched until a placeholder is needed.
+    pub(super) fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, key: OnceLock::new() }
+    }
+
+    pub(super) fn of(&self, tenant: &str, credential: &Credential) -> Result<String, String> {
+        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter.to_ascii_uppercase() } else { '_' };
+        let variable = format!("OUTGATE_PLACEHOLDER_{}", credential.name.chars().map(plain).collect::<String>());
+        if let Some(given) = std::env::var_os(&variable) {
+            let is_hex = |digits: &str| digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+            let given = given.into_string().ok().filter(|given| given.strip_prefix(PREFIX).is_some_and(is_hex));
+            return given.ok_or_else(|| format!("{variable} must be `{PREFIX}` and {DIGITS} hex digits"));
+        }
+        let tag = hmac::sign(self.key()?, format!("{tenant}/{}", credential.name).as_bytes());
+        Ok(tag.as_ref().iter().take(DIGITS / 2).fold(PREFIX.to_owned(), |mut text, byte| {
+            let _infallible = write!(text, "{byte:02x}");
+            text
+        }))
+    }
+
+    fn key(&self) -> Result<&hmac::Key, String> {
+        if let Some(key) = self.key.get() {
+            return Ok(key);
+        }
+        let seed = match &self.folder {
+            Some(folder) => stored(folder).map_err(|error| format!("{}: {error}", folder.join(SEED_FILE).display())),
+            None => random().map_err(|error| error.to_string()),
+        }?;
+        Ok(self.key.get_or_init(|| hmac::Key::new(hmac::HMAC_SHA256, &seed)))
+    }
+}
+
+fn stored(folder: &Path) -> io::Result<Vec<u8>> {
+    let path = folder.join(SEED_FILE);
+    if !path.exists()
+        && let Err(error) = create(folder, &path)
+        && !path.exists()
+    {
+        // A read-only folder holds the user's own CA, whose key is as random and as lasting as a seed.
+        return fs::read(folder.join("ca.key")).map_err(|_| error);
+    }
+    Some(fs::read(path)?).filter(|seed| seed.len() >= DIGITS / 2).ok_or(io::Error::other("it is damaged; remove it"))
+}
+
+/// A link fails if the name is taken, so processes that start together end up with one seed.
+fn create(folder: &Path, path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let _left_by_a_crash = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let linked = random().and_then(|seed| file.write_all(&seed)).and_then(|()| fs::hard_link(&draft, path));
+    fs::remove_file(draft).and(linked)
+}
+
+fn random() -> io::Result<Vec<u8>> {
+    let mut seed = vec![0; 32];
+    aws_lc_rs::rand::fill(&mut seed).map_err(|_| io::Error::other("the system gives no random numbers"))?;
+    Ok(seed)
+}
