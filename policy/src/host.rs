@@ -193,7 +193,7 @@ impl Target {
     }
 }
 
-pub(crate) fn parse_port(text: &str) -> Result<u16, HostError> {
+fn parse_port(text: &str) -> Result<u16, HostError> {
     let digits_only = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|&port| digits_only && port != 0).ok_or(HostError::Port)
 }

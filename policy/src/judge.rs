@@ -112,7 +112,7 @@ impl Case<'_> {
         let mut sees_inside = guarded;
         let mut granted: Option<(u32, Admitted)> = None;
         let mut nearest: Option<(Stage, Reverse<u32>, Reason)> = None;
-        let mut evaded: Option<(u8, Reverse<u32>, Reason)> = None;
+        let mut evaded: Option<((u8, u8), Reverse<u32>, Reason)> = None;
         policy.allow.each(self.question.host, |&index| {
             let rule = policy.rule(RuleId::Allow(index));
             let live = rule.is_live(self.now);
@@ -129,7 +129,7 @@ impl Case<'_> {
                 Ok(_) => nearest = nearest.max(Some((Stage::Expiry, Reverse(index), Reason::Expired))),
                 Err((stage, reason)) if live => {
                     nearest = nearest.max(Some((stage, Reverse(index), reason)));
-                    // An odd spelling must not slip past a rule that wants approval, into a wider one that does not.
+                    // An odd spelling must not slip past a rule that wants approval, into one that wants less.
                     if rule.require_approval > 0
                         && stage >= Stage::Method
                         && self.request.is_some_and(|r| r.touches(rule))
@@ -230,7 +230,7 @@ pub(crate) struct Standing {
 
 pub(crate) fn standing(rule: &Rule) -> Standing {
     Standing {
-        approval: (precedence(rule), rule.require_approval),
+        approval: precedence(rule),
         is_tcp: rule.protocol == Protocol::Tcp,
         specificity: rule.host.specificity(),
         names_paths: rule.paths.is_some(),
@@ -240,12 +240,13 @@ pub(crate) fn standing(rule: &Rule) -> Standing {
 
 /// A rule that wants approval outranks one that does not, so a wider rule cannot waive it. The exception is the usual
 /// pair, "reads are free, and the rest needs approval", which holds unless the approval is aimed at reads or paths.
-pub(crate) fn precedence(rule: &Rule) -> u8 {
+pub(crate) fn precedence(rule: &Rule) -> (u8, u8) {
     let aimed = rule.preset.is_none() && (rule.paths.is_some() || !rule.query.is_empty());
-    match (rule.require_approval > 0, rule.only_reads()) {
+    let step = match (rule.require_approval > 0, rule.only_reads()) {
         (true, reads) if reads || aimed => 3,
         (false, true) => 2,
         (true, _) => 1,
         (false, false) => 0,
-    }
+    };
+    (step, rule.require_approval)
 }

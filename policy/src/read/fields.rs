@@ -39,7 +39,9 @@ impl<'a> Fields<'a> {
         let asked = fields.asked.borrow();
         for entry in entries.into_iter().flatten().filter(|entry| !asked.contains(&&*entry.key)) {
             let problem = Problem::new(format!("unknown key `{}` in {name}", entry.key));
-            report.error(entry.place, problem.help(nearest(&entry.key, &asked)));
+            let is_comment = entry.key.starts_with("//") || entry.key.starts_with("/*");
+            let help = if is_comment { "a comment starts with `#`".into() } else { nearest(&entry.key, &asked) };
+            report.error(entry.place, problem.help(help));
         }
         value
     }

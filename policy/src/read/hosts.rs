@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::Problem;
-use crate::host::{OWN_NAME, parse_port};
+use super::{Problem, values};
+use crate::host::OWN_NAME;
 use crate::{Host, HostPattern, Name, Target};
 
 /// Labels under which clouds keep a public suffix, as `s3` is under amazonaws.com. The list cannot be searched downward.
@@ -115,7 +115,7 @@ pub(super) fn range(text: &str) -> Result<IpNet, Problem> {
 
 pub(super) fn port_range(text: &str) -> Result<(u16, u16), Problem> {
     let (low, high) = text.split_once('-').unwrap_or((text, text));
-    let port = |text: &str| parse_port(text.trim()).ok().filter(|_| !text.trim().starts_with('0'));
+    let port = |text: &str| values::number::<u16>(1, u16::MAX.into())(text.trim()).ok();
     match (port(low), port(high)) {
         (Some(low), Some(high)) if low <= high => Ok((low, high)),
         (Some(low), Some(high)) => {

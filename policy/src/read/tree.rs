@@ -168,16 +168,29 @@ impl<'a> Builder<'a> {
     }
 
     fn syntax_error(&self, error: &ScanError) -> Failure {
-        let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
         let problem = Problem::new(format!("not valid YAML or JSON: {}", error.info()));
-        let problem = if line.trim_start_matches(' ').starts_with('\t') {
-            problem.help("indent with spaces, not tabs")
-        } else if [" *.", " **", "[*", " *,", " *}"].iter().any(|start| line.contains(start)) || line.ends_with(" *") {
-            problem.help("quote a value that starts with `*`, as in \"*.example.com\"")
-        } else {
-            problem
-        };
+        let problem = likely_fix(self.text, error.marker().line()).into_iter().fold(problem, Problem::help);
         (self.place(error.marker()), problem)
+    }
+}
+
+/// The parser often stumbles some lines after the slip, so those before `line` are searched too.
+fn likely_fix(text: &str, line: usize) -> Option<String> {
+    let fix = |text: &str| match text.trim_start_matches(' ') {
+        text if text.starts_with("```") => Some("remove the Markdown fence"),
+        text if text.starts_with("//") || text.starts_with("/*") => Some("a comment starts with `#`"),
+        text if text.contains('\u{a0}') => Some("replace the no-break space with a plain one"),
+        _ => None,
+    };
+    let at_fault = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if at_fault.trim_start_matches(' ').starts_with('\t') && !text.trim_start().starts_with('{') {
+        Some("indent with spaces, not tabs".into())
+    } else if [" *.", " **", "[*", " *,", " *}"].iter().any(|start| at_fault.contains(start))
+        || at_fault.ends_with(" *")
+    {
+        Some("quote a value that starts with `*`, as in \"*.example.com\"".into())
+    } else {
+        text.lines().zip(1..=line).find_map(|(text, number)| Some(format!("on line {number}, {}", fix(text)?)))
     }
 }
 

@@ -90,7 +90,7 @@ pub(super) fn time(text: &str) -> Result<Timestamp, Problem> {
 }
 
 fn is_token(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) && !text.ends_with('.')
 }
 
 pub(super) fn method(text: &str) -> Result<String, Problem> {

@@ -36,6 +36,10 @@ const OPAQUE_SERVICES: &[(u16, &str)] = &[
     (9418, "git's own protocol"),
 ];
 
+/// HTTP's own methods, WebDAV's, and those that caches add.
+const METHODS: &str =
+    "GET HEAD POST PUT DELETE PATCH OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT PURGE";
+
 pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Timestamp) {
     let manifest = policy.manifest();
     let warn_at = |key: &str, problem: Problem| {
@@ -47,6 +51,12 @@ pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Time
     warn_at("replaced class", Problem::new("this mode is wider than the task class, whose ceiling no longer applies"));
 
     for rule in policy.allow_rules().iter().chain(policy.deny_rules()) {
+        for method in rule.methods.iter().flatten().filter(|method| METHODS.split(' ').all(|known| known != *method)) {
+            report.warning(
+                rule.place,
+                Problem::new(format!("{method} is not a usual method")).help("check its spelling"),
+            );
+        }
         if let Some(end) = rule.expires_at.filter(|&end| end <= now) {
             report.warning(rule.place, Problem::new(format!("this rule expired at {end}")).help("remove or renew it"));
         }

@@ -11,8 +11,13 @@ use serde_json::{Map, Value, json};
 /// Runs a property on the same cases every time. `PROPTEST_CASES` asks for more.
 pub(crate) fn for_all<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |more| more.parse().unwrap());
-    let config =
-        ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
+    let config = ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 500,
+        ..ProptestConfig::default()
+    };
     let outcome = TestRunner::new(config).run(&strategy, |value| {
         property(value);
         Ok(())

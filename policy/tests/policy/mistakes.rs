@@ -52,6 +52,7 @@ fn a_key_that_could_not_take_effect_is_an_error() {
         ("ports: [0443]", "not a port"),
         ("ports: ['90-80']", "\"80-90\""),
         ("methods: ['GET, POST']", "write a list"),
+        ("methods: [GET.]", "not a method"),
         ("methods: ['*']", "leave `methods` out"),
         ("paths: [v1]", "starts with `/`"),
         ("paths: ['/a?b=1']", "under `query`"),
@@ -112,6 +113,9 @@ fn a_file_that_is_no_manifest_says_why() {
     for (text, words) in [
         (&b""[..], "needs `version`"),
         (b"version: 2", "does not know version 2"),
+        (b"```yaml\nversion: 1\n```", "on line 1, remove the Markdown fence"),
+        (b"version:\xc2\xa01\nrun: {}", "on line 1, replace the no-break space"),
+        (b"{\n// note\n\"version\": 1}", "a comment starts with"),
         (b"- a", "must be a map"),
         (b"version: 1\n---\nversion: 1", "second document"),
         (b"version: 1\nnetwork:\n\tallow: []", "spaces, not tabs"),

@@ -62,6 +62,7 @@ fn a_likely_slip_draws_one_warning() {
         ("allow: [{host: s3.eu-west-1.amazonaws.com, methods: [GET]}]", "shared storage"),
         ("allow: [{host: dns.google}]", "resolves names over HTTPS"),
         ("allow: [{host: ok.test, addresses: [0.0.0.0/0]}]", "opens loopback"),
+        ("deny: [{host: ok.test, methods: [DELTE]}]", "not a usual method"),
         ("allow: [{host: localhost}]", "does not open"),
         ("allow: [{host: ok.test, ports: [22]}]", "usually carries SSH"),
         ("allow: [{host: ok.test, expires_at: 2029-01-01}]", "expired"),

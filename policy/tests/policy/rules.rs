@@ -143,6 +143,14 @@ fn a_wider_rule_does_not_waive_approval() {
 }
 
 #[test]
+fn an_odd_path_does_not_halve_the_approvers() {
+    let policy = allow(
+        "{host: ok.test, require_approval: true}, {host: ok.test, methods: [POST], require_approval: {approvers: 2}}",
+    );
+    assert_eq!(["PUT /a//b", "POST /a/b", "POST /a//b"].map(|line| approvers(&policy, line)), [Some(1), Some(2), None]);
+}
+
+#[test]
 fn reads_stay_free_beside_a_rule_that_holds_the_rest() {
     let api = allow("{host: ok.test, require_approval: true}, {host: ok.test, methods: [GET]}");
     assert_eq!((approvers(&api, "GET /"), approvers(&api, "POST /")), (Some(0), Some(1)));
