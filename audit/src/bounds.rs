@@ -37,3 +37,26 @@ pub const FOLD_OPEN: usize = 16_384;
 pub const FOLD_SHARES: [(f32, f32); 3] = [(1000.0, 2.0), (3000.0, 5.0), (10_000.0, 20.0)];
 /// Shares that are tracked at once.
 pub const FOLD_SHARE_COUNT: usize = 32_768;
+
+/// A line that is read may be this long, which leaves room for a log collector's prefix and its escaping.
+pub const READ_LINE_BYTES: usize = 4 * LINE_BYTES;
+/// Rows in each list of a receipt. What comes after them is still in its totals.
+pub const RECEIPT_ROWS: usize = 4096;
+/// Files that a receipt checksums, and their size in all: a sparse file must not hold up the end of a run.
+pub const RECEIPT_FILES: (usize, u64) = (4096, 16 << 30);
+/// Groups of denials in a report. Past each figure new ones merge: across runs, then by domain, then by reason.
+pub const REPORT_GROUPS: [usize; 3] = [10_000, 15_000, 20_000];
+/// Rows in each of a report's other tables, and hosts that `learn` tells apart.
+pub const REPORT_ROWS: usize = 20_000;
+/// Ports, requests and rules that a row quotes.
+pub const REPORT_EXAMPLES: usize = 3;
+/// A quoted request or name is cut to this many characters.
+pub const REPORT_EXAMPLE_CHARS: usize = 256;
+/// Bars in a timeline.
+pub const TIMELINE_BARS: usize = 96;
+/// Rows in one table of the HTML page, so that a browser sorts it at once.
+pub const PAGE_ROWS: usize = 2000;
+/// Paths that `learn` keeps for one method on one port: while it reads, and in the rule that it writes.
+pub const LEARN_PATHS: (usize, usize) = (128, 8);
+/// Ports, methods and paths that `learn` keeps in all. Requests that need more are set aside.
+pub const LEARN_ENTRIES: usize = 60_000;

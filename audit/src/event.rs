@@ -65,7 +65,7 @@ pub struct Event {
     /// The DNS record type asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_type: Option<Cow<'static, str>>,
-    /// `http` or `https`, for a request.
+    /// `http` or `https` for a request, and `tcp` for a tunnel of opaque bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheme: Option<Cow<'static, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,6 +99,15 @@ pub struct Event {
     /// The name of the credential involved, never its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    /// The id of the approval that was asked for, given, or used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// Who approved or rejected, as `uid:` and the user id behind the control socket's peer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// The SHA-256 that stands for a held request's method, URL, headers and body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_sha256: Option<String>,
     /// A rule that would allow what was denied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,

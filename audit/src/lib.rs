@@ -3,12 +3,23 @@
 pub mod bounds;
 pub mod chain;
 mod event;
+mod filter;
 mod fold;
+pub mod learn;
 mod log;
+mod meaning;
+mod ocsf;
+pub mod read;
+pub mod receipt;
 mod redact;
+pub mod report;
+mod signs;
 mod sink;
+pub mod text;
 
 pub use event::{Decision, Event, FORMAT_VERSION, Kind, Via};
+pub use filter::Filter;
 pub use log::{Head, Log};
+pub use ocsf::to_ocsf;
 pub use redact::{clipped, redact_headers};
 pub use sink::{Rotation, Sink};

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use crate::bounds::LINE_BYTES;
 use crate::chain::Link;
 use crate::event::Event;
+use crate::read::Reader;
+use crate::receipt::Witness;
 
 /// The destination of a log.
 pub struct Sink {
@@ -18,7 +20,10 @@ pub struct Sink {
     rotation: Option<Rotation>,
     /// The number of and link to the last line that an earlier process wrote.
     pub(crate) resumed: Option<(u64, Link)>,
+    /// How much of the batch in hand is written, so that a retry repeats nothing.
+    written: usize,
     mid_line: bool,
+    witness: Option<Witness>,
 }
 
 /// When a file is set aside as `FILE.1`, and how many such files are kept.
@@ -30,33 +35,45 @@ pub struct Rotation {
 
 impl Sink {
     pub fn stdout() -> io::Result<Self> {
-        let file = io::stdout().as_fd().try_clone_to_owned()?.into();
-        Ok(Self { file, path: None, rotation: None, resumed: None, mid_line: false })
+        Ok(Self::stream(io::stdout().as_fd().try_clone_to_owned()?.into()))
     }
 
     /// Appends to `path`, and carries on the numbers and the chain of what is there.
     pub fn file(path: &Path, rotation: Option<Rotation>) -> io::Result<Self> {
         let mut file = open(path)?;
-        if !file.metadata()?.is_file() {
-            return Ok(Self { file, path: None, rotation: None, resumed: None, mid_line: false });
+        // `/dev/stdout` may lead to a regular file, but it is not ours to rename.
+        if !file.metadata()?.is_file() || path.starts_with("/dev/fd") || path.parent() == Some(Path::new("/dev")) {
+            return Ok(Self::stream(file));
         }
         let end = tail(path).unwrap_or_default();
         if end.last().is_some_and(|&byte| byte != b'\n') {
             file.write_all(b"\n")?;
         }
-        let resumed = last_event(&end).or_else(|| last_event(&tail(&numbered(path, 1)).ok()?));
-        Ok(Self { file, path: Some(path.to_owned()), rotation, resumed, mid_line: false })
+        let resumed = last_event(&end).or_else(|| last_rotated(path));
+        Ok(Self { path: Some(path.to_owned()), rotation, resumed, ..Self::stream(file) })
     }
 
-    /// Writes from the front of `lines` and removes what was written, so that a retry repeats nothing.
+    fn stream(file: File) -> Self {
+        Self { file, path: None, rotation: None, resumed: None, written: 0, mid_line: false, witness: None }
+    }
+
+    /// Shows each line to `witness` once it is written.
+    pub fn witnessed(self, witness: Option<Witness>) -> Self {
+        Self { witness, ..self }
+    }
+
+    /// Writes `lines` and clears them. After an error, it must be called again with the same lines.
     pub(crate) fn drain(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
-        while !lines.is_empty() {
+        while let Some(rest) = lines.get(self.written..).filter(|rest| !rest.is_empty()) {
             let room = self.room()?;
-            let past = lines.get(room..).and_then(|rest| memchr::memchr(b'\n', rest));
-            let part = past.and_then(|past| lines.get(..=room + past)).unwrap_or(lines);
+            let past = rest.get(room..).and_then(|past| memchr::memchr(b'\n', past));
+            let part = past.and_then(|past| rest.get(..=room + past)).unwrap_or(rest);
             match self.file.write(part) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => self.mid_line = lines.drain(..written).next_back() != Some(b'\n'),
+                Ok(written) => {
+                    self.written += written;
+                    self.mid_line = part.get(written - 1) != Some(&b'\n');
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // Whoever shares stdout with us may have made it non-blocking.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -65,6 +82,9 @@ impl Sink {
                 Err(error) => return Err(error),
             }
         }
+        self.witness.iter().for_each(|witness| witness.see(lines));
+        self.written = 0;
+        lines.clear();
         Ok(())
     }
 
@@ -75,14 +95,17 @@ impl Sink {
             return Ok(0);
         }
         let ours = self.file.metadata()?;
-        if let Some(rotation) = self.rotation.filter(|rotation| ours.len() >= rotation.bytes && path.exists()) {
-            for number in (1..rotation.keep).rev().filter(|&number| numbered(path, number).exists()) {
+        let in_place = || fs::metadata(path).is_ok_and(|there| (there.dev(), there.ino()) == (ours.dev(), ours.ino()));
+        if let Some(rotation) = self.rotation.filter(|rotation| ours.len() >= rotation.bytes && in_place()) {
+            // Only the files before the first free number move up, so a rotation that is tried again drops no more.
+            let free = (1..rotation.keep).find(|&number| !numbered(path, number).exists()).unwrap_or(rotation.keep);
+            for number in (1..free).rev() {
                 fs::rename(numbered(path, number), numbered(path, number + 1))?;
             }
             fs::rename(path, numbered(path, 1))?;
         }
         let mut used = ours.len();
-        if !fs::metadata(path).is_ok_and(|there| (there.dev(), there.ino()) == (ours.dev(), ours.ino())) {
+        if !in_place() {
             self.file = open(path)?;
             used = self.file.metadata()?.len();
         }
@@ -111,4 +134,18 @@ fn tail(path: &Path) -> io::Result<Vec<u8>> {
 fn last_event(end: &[u8]) -> Option<(u64, Link)> {
     end.rsplit(|&byte| byte == b'\n')
         .find_map(|line| Some((serde_json::from_slice::<Event>(line).ok()?.seq, Link::to(line))))
+}
+
+/// The last event of the file that was set aside last, which logrotate may have compressed.
+fn last_rotated(path: &Path) -> Option<(u64, Link)> {
+    let plain = numbered(path, 1);
+    if let Ok(end) = tail(&plain) {
+        return last_event(&end);
+    }
+    let mut reader = Reader::new(File::open(plain.with_added_extension("gz")).ok()?).ok()?;
+    let mut last = None;
+    while let Some(entry) = reader.next_entry().ok()? {
+        last = Some((entry.event.seq, entry.link));
+    }
+    last
 }

@@ -3,6 +3,7 @@
 mod diagnostics;
 mod kube;
 mod manifest;
+mod review;
 mod sandbox;
 mod serve;
 
@@ -27,6 +28,8 @@ enum Command {
     Sandbox(sandbox::Command),
     #[command(flatten)]
     Manifest(manifest::Command),
+    #[command(flatten)]
+    Review(review::Command),
     #[command(flatten)]
     Kube(kube::Command),
     /// Print shell completions
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Sandbox(command) => command.run(),
         Command::Manifest(command) => command.run(),
+        Command::Review(command) => command.run(),
         Command::Kube(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -183,7 +183,10 @@ impl<'a> Attempt<'a> {
     /// The event for this attempt. Headers are listed only with a policy to say which of them to withhold.
     pub fn event(&self, policy: Option<&Policy>) -> Event {
         let (host, port) = (Some(self.target.host.to_string()), Some(self.target.port));
-        let Some(http) = self.http else { return Event { kind: Kind::Connect, host, port, ..Event::default() } };
+        let Some(http) = self.http else {
+            let scheme = (self.wire == Some(Wire::Opaque)).then_some("tcp".into());
+            return Event { kind: Kind::Connect, host, port, scheme, ..Event::default() };
+        };
         let headers = http.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         Event {
             kind: Kind::Request,

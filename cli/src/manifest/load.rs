@@ -44,7 +44,7 @@ pub(crate) fn load_file(path: &Path) -> anyhow::Result<(Policy, Vec<PathBuf>)> {
     Ok((policy.map_err(|findings| invalid(path.display(), findings))?, files))
 }
 
-pub(super) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
     match if path == Path::new("-") { read_to_bound(io::stdin()) } else { read_bounded(path) } {
         Err(error) if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_MANIFEST) => {
             Err(anyhow!("there is no {DEFAULT_MANIFEST} here; write one with `outgate init`, or name another manifest"))
@@ -53,7 +53,7 @@ pub(super) fn read_manifest(path: &Path) -> anyhow::Result<Vec<u8>> {
     }
 }
 
-pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     read_to_bound(File::open(path)?)
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use outgate_proxy::CaFolder;
 
 use crate::manifest::load::Source;
+use crate::review::ReceiptFlags;
 
 const LISTENERS: &str = "Listeners";
 const UPSTREAM: &str = "Upstream";
@@ -61,6 +62,8 @@ pub(crate) struct Flags {
     /// This run's name in events [default: random]
     #[arg(long, env = "OUTGATE_RUN_ID", value_name = "ID", value_parser = run_id, help_heading = EVENTS)]
     pub(crate) run_id: Option<String>,
+    #[command(flatten)]
+    pub(crate) receipt: ReceiptFlags,
 
     #[command(flatten)]
     pub(crate) ca: CaFlags,

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::manifests::{Files, Manifests, POLL};
 use super::placeholder::Placeholders;
 use super::{Flags, Listeners, admin};
+use crate::review::Notary;
 
 /// How long the first and the last events may take to be written.
 const FLUSH: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub(crate) struct Service {
     /// Dropping the sender ends the runtime, and with it every connection.
     runtime: (oneshot::Sender<()>, JoinHandle<()>),
     ca: Option<CaFolder>,
+    pub(crate) notary: Option<Notary>,
 }
 
 impl Service {
@@ -46,7 +48,8 @@ impl Service {
         let handle = runtime.handle().clone();
         let _entered = handle.enter();
 
-        let gate = gate(flags, &listeners, manifests.is_gateway())?;
+        let notary = Notary::new(&flags.receipt, &flags.log)?;
+        let gate = gate(flags, &listeners, manifests.is_gateway(), notary.as_ref())?;
         let proxy = proxy(flags, &gate)?;
         let inspects = flags.ca.is_given() || manifests.initial.iter().any(|(_, policy)| policy.inspects());
         if inspects {
@@ -90,7 +93,7 @@ impl Service {
         let thread =
             thread::Builder::new().name("runtime".to_owned()).spawn(move || drop(runtime.block_on(stopped)))?;
         let ca = inspects.then(|| flags.ca.folder());
-        Ok(Self { gate, handle: handle.clone(), doors, draining, reloads, runtime: (running, thread), ca })
+        Ok(Self { gate, handle: handle.clone(), doors, draining, reloads, runtime: (running, thread), ca, notary })
     }
 
     pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -141,11 +144,11 @@ impl Service {
         let detail = exit_status.map(|status| format!("exit status {status}"));
         self.gate.record_lifecycle(Event { detail, ..Event::lifecycle("stop") });
         flushed.and_then(|_| self.gate.log().flush(FLUSH)).context("the last events could not be written")?;
-        Ok(())
+        self.notary.map_or(Ok(()), |notary| notary.write(&self.gate))
     }
 }
 
-fn gate(flags: &Flags, listeners: &Listeners, gateway: bool) -> anyhow::Result<Arc<Gate>> {
+fn gate(flags: &Flags, listeners: &Listeners, gateway: bool, notary: Option<&Notary>) -> anyhow::Result<Arc<Gate>> {
     let own = OwnAddresses(listeners.own_addresses()?);
     let resolver = Resolver::new(&flags.resolver, &own)?;
     let settings = outgate_gate::Settings {
@@ -168,6 +171,7 @@ fn gate(flags: &Flags, listeners: &Listeners, gateway: bool) -> anyhow::Result<A
         }
         None => Sink::stdout().context("cannot write events to stdout")?,
     };
+    let sink = sink.witnessed(notary.map(|notary| notary.witness.clone()));
     let run_id = flags.run_id.clone().unwrap_or_else(|| {
         use std::hash::{BuildHasher, RandomState};
         format!("run_{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)

@@ -36,12 +36,13 @@ pub(super) fn launch(mut flags: Flags, command: Vec<OsString>) -> anyhow::Result
     let state = paths::settle(&mut flags)?;
     // Given a policy and not its file, the service never reloads. An editor's rename would lift the read-only mount
     // for an instant, in which the command could write its own.
-    let service = Service::start(&flags, policy, listeners)?;
+    let mut service = Service::start(&flags, policy, listeners)?;
     announce(&manifest);
 
     let mut files = paths::files(&flags, &manifest, service.bundle_dir());
     files.read_only.extend(sources);
     files.hidden.extend(state);
+    service.notary.iter_mut().try_for_each(|notary| notary.attend(&manifest, &mut files.hidden))?;
     let mut command = command.into_iter();
     let plan = Plan {
         program: command.next().unwrap_or_default(),

@@ -50,7 +50,8 @@ pub(super) fn files(flags: &Flags, manifest: &Manifest, bundle: Option<&Path>) -
     files.writable = manifest.filesystem.writable_paths.as_deref().map(existing);
 
     let ca = flags.ca.folder().private;
-    let keys = [Some(ca.join("ca.key")), flags.tls_key.clone()].into_iter().flatten();
+    let keys =
+        [Some(ca.join("ca.key")), flags.tls_key.clone(), flags.receipt.signing_key.clone()].into_iter().flatten();
     files.hidden.extend(keys.map(|key| whole_secret(&key)));
     let trusted = [&flags.log, &flags.tls_cert, &flags.client_ca, &Some(ca.join("ca.pem"))].map(Clone::clone);
     files

@@ -1,0 +1,207 @@
+//! Words the rules for one host, or sets the host aside.
+
+use std::collections::BTreeMap;
+
+use outgate_policy::{HOST_ALIAS, Host, HostPattern, Preset};
+use serde_json::{Map, Value, json};
+
+use super::observe::{Port, Seen, Use};
+use super::paths::{Covered, Paths};
+use super::{Learner, presets};
+use crate::bounds::LEARN_PATHS;
+use crate::meaning::add;
+use crate::signs::{Threat, encoded_length};
+use crate::text::{counted, joined, number};
+use crate::{Event, Kind};
+
+/// SSH, mail, git, databases and brokers. A tunnel that was denied never showed what it would have spoken.
+const OPAQUE_PORTS: [u16; 11] = [22, 25, 587, 1433, 3306, 5432, 5672, 6379, 9092, 9418, 27017];
+
+/// A rule to propose.
+pub(super) struct Draft {
+    pub(super) host: String,
+    pub(super) keys: Map<String, Value>,
+    pub(super) count: u64,
+    /// Comments for the reviewer.
+    pub(super) notes: Vec<String>,
+    /// Requests that it is meant to allow.
+    pub(super) samples: Vec<Event>,
+}
+
+/// A rule without its host and ports, which the ports that need the same one share.
+struct Shape {
+    keys: Value,
+    noun: &'static str,
+    count: u64,
+    ports: Vec<u16>,
+    samples: Vec<(u16, Covered)>,
+}
+
+impl Learner<'_> {
+    pub(super) fn draft(&mut self, pattern: &HostPattern, seen: Seen) -> Vec<Draft> {
+        let host = pattern.to_string();
+        if seen.count == 0 {
+            return Vec::new();
+        }
+        if let Some((host, cause)) = self.objection(pattern, &host, &seen) {
+            self.aside.note(&host, cause, seen.count);
+            return Vec::new();
+        }
+        let is_name = !matches!(pattern, HostPattern::Net(_));
+        if !seen.private.is_empty() && !self.options.private {
+            let cause = format!("it resolves to {}, which --private would open", joined(&seen.private));
+            self.aside.note(&host, &cause, seen.count);
+        }
+        let mut shapes: Vec<Shape> = Vec::new();
+        for shape in seen.ports.into_iter().flat_map(|(number, port)| shapes_of(number, port)) {
+            let Some(same) = shapes.iter_mut().find(|other| other.keys == shape.keys) else {
+                shapes.push(shape);
+                continue;
+            };
+            add(&mut same.count, shape.count);
+            same.ports.extend(shape.ports);
+            same.samples.extend(shape.samples);
+        }
+        let notes = [
+            (shapes.is_empty(), "It was only looked up, so its port is a guess."),
+            (seen.denied > 0, "It was denied, so the work may need more than the log shows."),
+            (!is_name, "An address, not a name: find out whose it is."),
+            (
+                !seen.private.is_empty() && !self.options.private,
+                "Its address is not public and stays closed; see below.",
+            ),
+        ];
+        if shapes.is_empty() {
+            shapes.push(Shape::new(443, json!({}), "look-up", seen.lookups));
+        }
+        let mut notes = notes.into_iter().filter(|note| note.0).map(|note| note.1.to_owned());
+        let mut record_types = Some(seen.record_types).filter(|types| !types.is_empty());
+        let drafts = shapes.into_iter().map(|Shape { keys: more, noun, count, ports, samples }| {
+            let mut keys = Map::from_iter([("host".to_owned(), json!(host))]);
+            // The apt preset's default ports are two.
+            if ports != [443] || more.get("preset") == Some(&json!(Preset::Apt)) {
+                keys.insert("ports".to_owned(), json!(ports));
+            }
+            keys.extend(more.as_object().cloned().unwrap_or_default());
+            if self.options.private && is_name && !seen.private.is_empty() {
+                keys.insert("addresses".to_owned(), json!(seen.private));
+            }
+            keys.extend(record_types.take().map(|types| ("dns_types".to_owned(), json!(types))));
+            let notes = [summary(count, noun, &samples)].into_iter().chain(notes.by_ref()).collect();
+            let samples = samples.into_iter().map(|(port, covered)| sample(&host, port, covered)).collect();
+            Draft { host: host.clone(), keys, count, notes, samples }
+        });
+        drafts.collect()
+    }
+
+    /// Why a host gets no rule, and the name to list that under.
+    fn objection(&self, pattern: &HostPattern, host: &str, seen: &Seen) -> Option<(String, &'static str)> {
+        let only_looked_up = seen.ports.is_empty();
+        let is_inside = host == HOST_ALIAS || (matches!(pattern, HostPattern::Net(_)) && !seen.private.is_empty());
+        if is_inside && !self.options.private {
+            return Some((host.to_owned(), "not a public address, which --private would open"));
+        }
+        if pattern.is_wildcard() || Host::parse(host).is_ok_and(|host| self.trusts(&host)) {
+            return None;
+        }
+        if only_looked_up && self.signs.is_expansion(host) {
+            return Some(("(several names)".to_owned(), "a resolver's search list made them"));
+        }
+        if let Some(domain) = self.signs.tunnel(host, only_looked_up) {
+            return Some((format!("**.{domain}"), Threat::DnsTunnelling.title()));
+        }
+        let causes = [
+            (seen.hostile, "it drew a secret, or led to a metadata service"),
+            (self.signs.is_rebound(host), Threat::Rebinding.title()),
+            (only_looked_up && seen.absent, "the name does not exist"),
+            (only_looked_up && encoded_length(host) > 0, "the name looks encoded, and was only looked up"),
+            (
+                host.split('.').any(|label| label.starts_with("xn--")),
+                "an international name, which may imitate another",
+            ),
+        ];
+        causes.into_iter().find(|cause| cause.0).map(|cause| (host.to_owned(), cause.1))
+    }
+}
+
+impl Shape {
+    fn new(port: u16, keys: Value, noun: &'static str, count: u64) -> Self {
+        Self { keys, noun, count, ports: vec![port], samples: Vec::new() }
+    }
+}
+
+fn shapes_of(number: u16, mut port: Port) -> Vec<Shape> {
+    let requests = port.requests.values().fold(0u64, |sum, paths| sum.saturating_add(paths.count()));
+    if port.opaque || (requests == 0 && OPAQUE_PORTS.contains(&number)) {
+        return vec![Shape::new(number, json!({"protocol": "tcp"}), "connection", port.tunnels)];
+    }
+    if port.unseen || requests == 0 {
+        return vec![Shape::new(number, json!({}), "connection", port.tunnels)];
+    }
+    absorb(&mut port.requests);
+    let mut shapes: Vec<Shape> = Vec::new();
+    for (kind, mut paths) in port.requests.into_iter().filter(|(_, paths)| paths.len() > 0) {
+        // Repositories are not merged for looks: that would open their neighbours.
+        let is_git = matches!(kind, Use::Push | Use::Preset(Preset::Git));
+        paths.shrink(if is_git { LEARN_PATHS.0 } else { LEARN_PATHS.1 });
+        let listed = json!(paths.patterns.keys().collect::<Vec<_>>());
+        let mut keys = match &kind {
+            Use::Preset(preset) => json!({"preset": preset}),
+            Use::Push => json!({"preset": Preset::Git, "access": "publish"}),
+            Use::Method(method) => json!({"methods": [method]}),
+            Use::WebSocket => json!({"methods": ["GET"], "websocket": true}),
+        };
+        if let Some(keys) = keys.as_object_mut().filter(|_| listed != json!([presets::ANYWHERE])) {
+            keys.insert("paths".to_owned(), listed);
+        }
+        let mut shape = Shape::new(number, keys, "request", paths.count());
+        shape.samples.extend(paths.patterns.into_values().map(|covered| (number, covered)));
+        // Methods that were used on the same paths share a rule.
+        let twin = shapes
+            .iter_mut()
+            .find(|other| other.keys.get("paths") == shape.keys.get("paths") && other.keys.get("methods").is_some());
+        match (twin, kind) {
+            (Some(twin), Use::Method(method)) => {
+                let methods = twin.keys.get_mut("methods").and_then(Value::as_array_mut);
+                methods.into_iter().for_each(|methods| methods.push(json!(method)));
+                add(&mut twin.count, shape.count);
+                twin.samples.extend(shape.samples);
+            }
+            _ => shapes.push(shape),
+        }
+    }
+    shapes
+}
+
+/// Hands a preset the requests that came before it was recognised.
+fn absorb(requests: &mut BTreeMap<Use, Paths>) {
+    for &preset in Preset::ALL.iter().filter(|&&preset| preset != Preset::Git) {
+        if !requests.contains_key(&Use::Preset(preset)) {
+            continue;
+        }
+        // A merged pattern is known by one request, which speaks for the rest only if the preset takes any path.
+        let takes_any_path = presets::admits(preset, "GET", "/any/path");
+        let mut taken = 0;
+        for (_, paths) in requests.iter_mut().filter(|(kind, _)| matches!(kind, Use::Method(_))) {
+            let theirs = paths.patterns.extract_if(.., |pattern, covered| {
+                let is_sure = !pattern.ends_with("**") || (takes_any_path && covered.method == "GET");
+                is_sure && presets::admits(preset, &covered.method, &covered.path)
+            });
+            theirs.for_each(|(_, covered)| add(&mut taken, covered.count));
+        }
+        let own = requests.get_mut(&Use::Preset(preset)).and_then(|paths| paths.patterns.values_mut().next());
+        own.into_iter().for_each(|covered| add(&mut covered.count, taken));
+    }
+}
+
+fn summary(count: u64, noun: &str, samples: &[(u16, Covered)]) -> String {
+    let mut methods = BTreeMap::<&str, u64>::new();
+    samples.iter().for_each(|(_, covered)| add(methods.entry(&covered.method).or_default(), covered.count));
+    let parts = joined(methods.iter().map(|(method, &count)| format!("{} {method}", number(count))));
+    if methods.len() > 1 { format!("{}: {parts}", counted(count, noun)) } else { counted(count, noun) }
+}
+
+fn sample(host: &str, port: u16, Covered { method, path, upgrade, .. }: Covered) -> Event {
+    let (host, port) = (Some(host.to_owned()), Some(port));
+    Event { kind: Kind::Request, host, port, method: Some(method), path: Some(path), upgrade, ..Event::default() }
+}

@@ -1,0 +1,182 @@
+//! Notes what each host was asked for, in bounded memory. What no rule should allow is set aside here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use outgate_policy::{AddressClass, HOST_ALIAS, Host, HostPattern, Preset, Reason};
+
+use super::paths::Paths;
+use super::{Learner, presets};
+use crate::bounds::{LEARN_ENTRIES, LEARN_PATHS, REPORT_ROWS};
+use crate::meaning::{add, is_mendable};
+use crate::signs::Threat;
+use crate::{Decision, Event, Kind};
+
+/// Private addresses that one name is opened to.
+const MOST_ADDRESSES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Seen {
+    pub(super) count: u64,
+    pub(super) lookups: u64,
+    pub(super) denied: u64,
+    /// The resolver said that there is no such name.
+    pub(super) absent: bool,
+    pub(super) hostile: bool,
+    pub(super) private: BTreeSet<IpAddr>,
+    pub(super) record_types: BTreeSet<String>,
+    pub(super) ports: BTreeMap<u16, Port>,
+}
+
+#[derive(Default)]
+pub(super) struct Port {
+    pub(super) tunnels: u64,
+    pub(super) opaque: bool,
+    /// A tunnel carried bytes that nobody read, so the requests that were seen are not all there were.
+    pub(super) unseen: bool,
+    pub(super) requests: BTreeMap<Use, Paths>,
+}
+
+/// The kind of rule that a request needs.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Use {
+    Preset(Preset),
+    Push,
+    Method(String),
+    WebSocket,
+}
+
+impl Learner<'_> {
+    pub fn add(&mut self, event: &Event) {
+        if event.kind == Kind::Lifecycle {
+            return;
+        }
+        self.signs.add(event);
+        if let Err(cause) = self.observe(event)
+            && event.kind != Kind::Close
+        {
+            self.aside.note(&event.destination(), cause, event.occurrences());
+        }
+    }
+
+    /// The error is why the event is set aside.
+    fn observe(&mut self, event: &Event) -> Result<(), &'static str> {
+        let host = match event.host.as_deref() {
+            Some(flood) if flood.starts_with("**.") => return Err("a flood of names"),
+            host => host.and_then(|host| Host::parse(host).ok()).ok_or("not a valid host")?,
+        };
+        let address = event.address.or(if let Host::Ip(literal) = host { Some(literal) } else { None });
+        let class = address.map(AddressClass::of);
+        let threat = Threat::of(event).or((class == Some(AddressClass::Metadata)).then_some(Threat::Metadata));
+        match (threat, event.reason) {
+            (Some(Threat::Fronting | Threat::SelfAccess), _) => return Err(threat.map_or("", Threat::title)),
+            (Some(threat), _) => {
+                self.seen(host)?.hostile = true;
+                return Err(threat.title());
+            }
+            // A limit that was reached, or a run that had ended, says nothing against the work itself.
+            (_, Some(Reason::RateLimited | Reason::BudgetExhausted | Reason::Expired | Reason::Revoked)) => {}
+            (_, Some(reason)) if !is_mendable(reason) => return Err(reason.as_str()),
+            _ => {}
+        }
+        // A `close` names no scheme that its opening did not, so the verdict on the one is that on the other.
+        match event.replay_to(self.base, &host, event.address) {
+            Ok(_) if event.is_refusal() && event.manifest_sha256.as_deref() == Some(self.base.sha256()) => {
+                return Err("denied for a limit, or for a query, body or header that the log leaves out");
+            }
+            Ok(_) => return Ok(()),
+            Err(denial) if !is_mendable(denial.reason) => return Err(denial.reason.as_str()),
+            Err(_) => {}
+        }
+        let is_internal = class.is_some_and(|class| class != AddressClass::Public) && host.to_string() != HOST_ALIAS;
+        let needs_opening = address.filter(|&address| is_internal && self.base.guard_address(address).is_err());
+        if event.reason == Some(Reason::ProtocolNotAllowed) && event.suggestion.is_none() && event.method.is_none() {
+            return Err("a protocol that outgate does not carry");
+        }
+        if event.record_number() == Some(0) || event.record_type.as_deref() == Some("TXT") && !self.trusts(&host) {
+            return Err("a DNS record type that can carry data");
+        }
+        let mut entries = self.entries;
+        let seen = self.seen(host)?;
+        seen.private.extend(needs_opening.filter(|_| seen.private.len() < MOST_ADDRESSES));
+        let outcome = seen.note(event, &mut entries);
+        self.entries = entries;
+        outcome
+    }
+
+    pub(super) fn trusts(&self, host: &Host) -> bool {
+        self.options.trusted.contains(host)
+    }
+
+    fn seen(&mut self, host: Host) -> Result<&mut Seen, &'static str> {
+        let wildcard = self.options.wildcards.iter().find(|pattern| pattern.matches(&host));
+        let key = wildcard.cloned().unwrap_or_else(|| HostPattern::from(host));
+        if self.hosts.len() >= REPORT_ROWS && !self.hosts.contains_key(&key) {
+            return Err("too many hosts to tell apart");
+        }
+        Ok(self.hosts.entry(key).or_default())
+    }
+}
+
+impl Seen {
+    fn note(&mut self, event: &Event, entries: &mut usize) -> Result<(), &'static str> {
+        let times = event.occurrences();
+        if event.kind == Kind::Close {
+            let port = event.port.and_then(|port| self.ports.get_mut(&port));
+            port.into_iter().for_each(|port| port.unseen |= event.method.is_none() && event.bytes() != (0, 0));
+            return Ok(());
+        }
+        self.absent |= matches!(event.detail.as_deref(), Some("the name does not exist"));
+        match event.port.filter(|&port| port != 0) {
+            Some(port) => self.note_use(port, event, entries)?,
+            None => {
+                add(&mut self.lookups, times);
+                let is_rare = event.record_number().is_some_and(|number| ![1, 28, 64, 65].contains(&number));
+                self.record_types.extend(event.record_type.as_deref().filter(|_| is_rare).map(str::to_owned));
+            }
+        }
+        add(&mut self.count, times);
+        add(&mut self.denied, if event.decision == Some(Decision::Deny) { times } else { 0 });
+        Ok(())
+    }
+
+    fn note_use(&mut self, port: u16, event: &Event, entries: &mut usize) -> Result<(), &'static str> {
+        const FULL: &str = "too many ports and paths to tell apart";
+        let is_full = *entries >= LEARN_ENTRIES;
+        if !self.ports.contains_key(&port) {
+            *entries += 1;
+            (!is_full).then_some(()).ok_or(FULL)?;
+        }
+        let (Some(method), Some(path)) = (&event.method, &event.path) else {
+            let port = self.ports.entry(port).or_default();
+            add(&mut port.tunnels, event.occurrences());
+            port.opaque |= event.is_opaque();
+            return Ok(());
+        };
+        if method.is_empty()
+            || method.len() > 32
+            || !method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-')
+        {
+            return Err("an odd method");
+        }
+        let known = self.ports.get(&port).into_iter().flat_map(|port| port.requests.keys());
+        let (kind, pattern) = match presets::recognise(known, method, path) {
+            _ if event.upgrade.is_some() => (Use::WebSocket, Paths::pattern(path)),
+            Some(found) => found,
+            None => (Use::Method(method.clone()), Paths::pattern(path)),
+        };
+        let pattern = pattern.ok_or("a path that a server could read in more than one way")?;
+        let requests = &mut self.ports.entry(port).or_default().requests;
+        if is_full && !requests.contains_key(&kind) {
+            return Err(FULL);
+        }
+        let paths = requests.entry(kind).or_default();
+        *entries -= paths.len().min(*entries);
+        paths.add(pattern, event);
+        if paths.len() > LEARN_PATHS.0 || (is_full && paths.len() > LEARN_PATHS.1) {
+            paths.shrink(if is_full { LEARN_PATHS.1 } else { LEARN_PATHS.0 / 2 });
+        }
+        *entries += paths.len();
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Recognises a package or source protocol by paths that nothing else asks for. The log holds no queries.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use outgate_policy::{Host, Policy, Preset, Question, Request};
+
+use super::observe::Use;
+use super::paths::Paths;
+
+/// The pattern of a preset's rule that needs no `paths`.
+pub(super) const ANYWHERE: &str = "/**";
+
+/// The use and the path pattern of a request that belongs to a preset. `known` are the uses seen on its port so far.
+pub(super) fn recognise<'a>(
+    known: impl Iterator<Item = &'a Use>,
+    method: &str,
+    path: &str,
+) -> Option<(Use, Option<String>)> {
+    let marks = ["/info/refs", "/git-upload-pack", "/git-receive-pack", "/info/lfs/"];
+    if let Some((repository, _)) = marks.into_iter().find_map(|mark| path.split_once(mark)) {
+        let pattern = Paths::pattern(&format!("{repository}/")).filter(|_| !repository.is_empty()).map(|it| it + "**");
+        if admits(Preset::Git, method, path) {
+            return Some((Use::Preset(Preset::Git), pattern));
+        }
+        if method == "POST" && path.ends_with("/git-receive-pack") {
+            return Some((Use::Push, pattern));
+        }
+    }
+    let known = known.filter_map(|kind| if let Use::Preset(preset) = kind { Some(*preset) } else { None });
+    let mut presets = known.filter(|&preset| preset != Preset::Git).chain(signature(path));
+    presets.find(|&preset| admits(preset, method, path)).map(|preset| (Use::Preset(preset), Some(ANYWHERE.to_owned())))
+}
+
+fn signature(path: &str) -> Option<Preset> {
+    let (has, ends) = (|part| path.contains(part), |end| path.ends_with(end));
+    let signs = [
+        (Preset::Npm, (has("/-/") && ends(".tgz")) || has("/-/npm/v1/")),
+        (Preset::Pypi, (has("/simple/") && ends("/")) || ends(".whl") || ends(".whl.metadata")),
+        (Preset::Cargo, ends(".crate") || (has("/crates/") && ends("/download")) || is_crate_index(path)),
+        (Preset::Go, has("/@v/") || ends("/@latest")),
+        (Preset::Maven, ends(".pom") || ends("/maven-metadata.xml")),
+        (Preset::Apt, ends("/InRelease") || (has("/dists/") && ends("/Release")) || (has("/pool/") && ends(".deb"))),
+        (Preset::Oci, path.starts_with("/v2/") && (has("/manifests/") || has("/blobs/sha256:"))),
+    ];
+    signs.into_iter().find_map(|(preset, is_seen)| is_seen.then_some(preset))
+}
+
+/// A sparse index files `serde` under `/se/rd/serde`.
+fn is_crate_index(path: &str) -> bool {
+    let mut segments = path.rsplit('/');
+    let (Some(name), Some(second), Some(first)) = (segments.next(), segments.next(), segments.next()) else {
+        return false;
+    };
+    name.get(..2) == Some(first) && name.get(2..4) == Some(second) && !name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether the evaluator takes the request for one of the preset's downloads.
+pub(super) fn admits(preset: Preset, method: &str, path: &str) -> bool {
+    static PROBES: LazyLock<Vec<Option<(Host, Policy)>>> = LazyLock::new(|| Preset::ALL.iter().map(probe).collect());
+    let Some(Some((host, policy))) = PROBES.get(preset as usize) else { return false };
+    let query = (preset == Preset::Git).then_some("service=git-upload-pack");
+    let request = Some(Request { path, query, ..Request::new(method, "/") });
+    policy.judge(&Question { request, ..Question::new(host) }, Timestamp::UNIX_EPOCH).is_ok()
+}
+
+fn probe(preset: &Preset) -> Option<(Host, Policy)> {
+    let text = format!("{{version: 1, network: {{allow: [{{host: example.com, preset: {preset}}}]}}}}");
+    let policy = Policy::load("preset".as_ref(), text.as_bytes(), &mut |_| Err(std::io::ErrorKind::NotFound.into()));
+    Host::parse("example.com").ok().zip(policy.ok())
+}

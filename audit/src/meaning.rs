@@ -1,0 +1,136 @@
+//! What a logged event means. Reports, receipts and `learn` all count through here, so they agree.
+
+use std::net::IpAddr;
+
+use outgate_policy::{Denial, Grant, Host, Policy, Question, Reason, Request, Wire};
+
+use crate::{Decision, Event, Kind};
+
+/// The record types that a manifest can name.
+const RECORD_TYPES: [(&str, u16); 18] = [
+    ("A", 1),
+    ("AAAA", 28),
+    ("HTTPS", 65),
+    ("SVCB", 64),
+    ("NS", 2),
+    ("CNAME", 5),
+    ("SOA", 6),
+    ("PTR", 12),
+    ("MX", 15),
+    ("TXT", 16),
+    ("SRV", 33),
+    ("NAPTR", 35),
+    ("DS", 43),
+    ("SSHFP", 44),
+    ("DNSKEY", 48),
+    ("TLSA", 52),
+    ("URI", 256),
+    ("CAA", 257),
+];
+
+impl Event {
+    /// Whether it was denied, or would have been but for `--report-only`.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.kind != Kind::Lifecycle && matches!(self.decision, Some(Decision::Deny | Decision::WouldDeny))
+    }
+
+    /// Whether a tunnel or request got through to its host. A `close` repeats its opening event, so it never counts.
+    pub(crate) fn reached_host(&self) -> bool {
+        let answered = self.status.is_some() || self.bytes() != (0, 0);
+        matches!(self.kind, Kind::Connect | Kind::Request)
+            && self.reason != Some(Reason::RedirectBlocked)
+            && match self.decision {
+                Some(Decision::Allow) => true,
+                // With another host it is a note on a CNAME, and the traffic has an event of its own.
+                Some(Decision::WouldDeny) => self.other_host.is_none(),
+                _ => answered,
+            }
+    }
+
+    pub(crate) fn bytes(&self) -> (u64, u64) {
+        (self.bytes_up.unwrap_or(0), self.bytes_down.unwrap_or(0))
+    }
+
+    /// The host, or the address of a captured connection that named none.
+    pub(crate) fn destination(&self) -> String {
+        self.host.as_deref().map(crate::text::short).or_else(|| Some(self.address?.to_string())).unwrap_or_default()
+    }
+
+    pub(crate) fn starts_report_only(&self) -> bool {
+        self.action.as_deref() == Some("start") && self.detail.as_ref().is_some_and(|text| text.contains("report only"))
+    }
+
+    /// The command's status, in the `stop` event of `run`.
+    pub(crate) fn exit_status(&self) -> Option<i32> {
+        self.action.as_deref().filter(|&action| action == "stop")?;
+        self.detail.as_deref()?.strip_prefix("exit status ")?.parse().ok()
+    }
+
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.scheme.as_deref() == Some("tcp")
+    }
+
+    /// The number of the record type asked for; 0 for one that no manifest can allow.
+    pub(crate) fn record_number(&self) -> Option<u16> {
+        let name = self.record_type.as_deref()?;
+        Some(RECORD_TYPES.iter().find(|(known, _)| *known == name).map_or(0, |(_, number)| *number))
+    }
+
+    /// The evaluator's verdict on this attempt under `policy`. `None` if the event does not name one host.
+    pub fn replay(&self, policy: &Policy) -> Option<Result<Grant, Denial>> {
+        Some(self.replay_to(policy, &Host::parse(self.host.as_deref()?).ok()?, self.address))
+    }
+
+    pub(crate) fn replay_to(&self, policy: &Policy, host: &Host, address: Option<IpAddr>) -> Result<Grant, Denial> {
+        let wire = match self.scheme.as_deref() {
+            Some("https") => Some(Wire::Tls),
+            Some("http") => Some(Wire::Http),
+            _ => self.is_opaque().then_some(Wire::Opaque),
+        };
+        let judge = |query: Option<&str>| {
+            let request = self.method.as_deref().zip(self.path.as_deref()).map(|(method, path)| Request {
+                path,
+                query,
+                upgrade: self.upgrade.as_deref(),
+                has_body: self.bytes().0 > 0,
+                ..Request::new(method, "/")
+            });
+            let question =
+                Question { host, port: self.port, wire, request, address, record_type: self.record_number() };
+            policy.judge(&question, self.time)
+        };
+        // Queries are never logged. git's follows from its path, and a request that was allowed had one that passed.
+        let is_git = self.path.as_deref().is_some_and(|path| path.ends_with("/info/refs"));
+        judge(is_git.then_some("service=git-upload-pack")).or_else(|denial| {
+            if denial.reason != Reason::PathNotAllowed || self.is_refusal() {
+                return Err(denial);
+            }
+            let rules = policy.allow_rules().iter().filter(|rule| !rule.query.is_empty() && rule.host.matches(host));
+            let mut queries = rules.map(|rule| {
+                let pairs = rule.query.iter().filter_map(|one| Some(format!("{}={}", one.key, one.values.first()?)));
+                pairs.collect::<Vec<_>>().join("&")
+            });
+            queries.find_map(|query| judge(Some(&query)).ok()).ok_or(denial)
+        })
+    }
+}
+
+/// Whether an allow rule can mend a denial for this reason.
+pub(crate) fn is_mendable(reason: Reason) -> bool {
+    use Reason::*;
+    matches!(
+        reason,
+        HostNotAllowed
+            | PortNotAllowed
+            | MethodNotAllowed
+            | PathNotAllowed
+            | ProtocolNotAllowed
+            | PrivateAddress
+            | RedirectBlocked
+    )
+}
+
+/// Adds to a count. The figures come from a file, so they may be anything.
+pub(crate) fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
+}

@@ -1,0 +1,187 @@
+//! Adds up a run's events. Totals are exact; a list that is full leaves the rest to its `unlisted` count.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use outgate_policy::Reason;
+use serde::{Deserialize, Serialize};
+
+use crate::bounds::RECEIPT_ROWS;
+use crate::chain::Link;
+use crate::meaning::add;
+use crate::read::Entry;
+use crate::{Decision, Event, Kind};
+
+/// The part of a receipt that follows from the log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub run_id: Arc<str>,
+    /// The manifest that the run started with. A gateway has one for each tenant, under `manifests`.
+    pub manifest_sha256: Option<Arc<str>>,
+    /// Every manifest that was in force, with the tenant that had it first.
+    pub manifests: BTreeMap<Arc<str>, Option<Arc<str>>>,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    /// The command's, under `run`.
+    pub exit_status: Option<i32>,
+    pub report_only: bool,
+    pub network_denials: u64,
+    /// Denials that `--report-only` let through.
+    pub would_deny: u64,
+    pub errors: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+    pub hosts_reached: Vec<Reached>,
+    pub denials: Vec<Denied>,
+    /// The requests that each credential was sent with.
+    pub credentials_used: BTreeMap<String, u64>,
+    pub approvals: Vec<Approval>,
+    /// By list, the occurrences that found it full.
+    pub unlisted: BTreeMap<String, u64>,
+    pub chain: Chain,
+}
+
+/// The stretch of the log that a receipt covers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    pub first_seq: u64,
+    pub last_seq: u64,
+    /// The SHA-256 of the last line, which depends on every line before it.
+    pub head: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Arc<str>>,
+    pub host: String,
+    pub port: Option<u16>,
+    pub tunnels: u64,
+    pub requests: u64,
+    pub bytes_up: u64,
+    pub bytes_down: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denied {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Arc<str>>,
+    pub host: String,
+    pub reason: Option<Reason>,
+    pub decision: Option<Decision>,
+    pub count: u64,
+}
+
+/// One person's yes or no.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub seq: u64,
+    /// `approved` or `rejected`.
+    pub action: String,
+    pub approval: Option<String>,
+    pub approver: Option<String>,
+    pub payload_sha256: Option<String>,
+    pub host: Option<String>,
+}
+
+type Place = (Option<Arc<str>>, String);
+
+#[derive(Default)]
+pub struct Tally {
+    totals: Totals,
+    head: Option<Link>,
+    reached: BTreeMap<(Place, Option<u16>), [u64; 4]>,
+    denied: BTreeMap<(Place, Option<Reason>, Option<Decision>), u64>,
+}
+
+impl Tally {
+    pub fn add(&mut self, Entry { event, link }: &Entry) {
+        let totals = &mut self.totals;
+        if self.head.replace(*link).is_none() {
+            (totals.run_id, totals.started_at) = (Arc::clone(&event.run_id), event.time);
+            totals.chain.first_seq = event.seq;
+            totals.manifest_sha256 = event.manifest_sha256.clone().filter(|_| event.tenant.is_none());
+        }
+        (totals.ended_at, totals.chain.last_seq) = (totals.ended_at.max(event.time), event.seq);
+        if event.kind == Kind::Lifecycle { self.add_lifecycle(event) } else { self.add_traffic(event) }
+    }
+
+    fn add_lifecycle(&mut self, event: &Event) {
+        let totals = &mut self.totals;
+        totals.report_only |= event.starts_report_only();
+        totals.exit_status = event.exit_status().or(totals.exit_status);
+        if let Some(sha256) = event.manifest_sha256.as_ref().filter(|sha256| !totals.manifests.contains_key(*sha256)) {
+            match row(&mut totals.manifests, Arc::clone(sha256)) {
+                Some(tenant) => tenant.clone_from(&event.tenant),
+                None => self.leave_out("manifests", 1),
+            }
+        }
+        let Some(action @ ("approved" | "rejected")) = event.action.as_deref() else { return };
+        if self.totals.approvals.len() >= RECEIPT_ROWS {
+            return self.leave_out("approvals", 1);
+        }
+        self.totals.approvals.push(Approval {
+            seq: event.seq,
+            action: action.to_owned(),
+            approval: event.approval.as_ref().map(ToString::to_string),
+            approver: event.approver.as_ref().map(ToString::to_string),
+            payload_sha256: event.payload_sha256.as_ref().map(ToString::to_string),
+            host: event.host.clone(),
+        });
+    }
+
+    fn add_traffic(&mut self, event: &Event) {
+        let (times, (up, down)) = (event.occurrences(), event.bytes());
+        let place = || (event.tenant.clone(), event.destination());
+        add(&mut self.totals.bytes_up, up);
+        add(&mut self.totals.bytes_down, down);
+        match event.decision {
+            Some(Decision::Deny) => add(&mut self.totals.network_denials, times),
+            Some(Decision::WouldDeny) => add(&mut self.totals.would_deny, times),
+            Some(Decision::Error) => add(&mut self.totals.errors, times),
+            Some(Decision::Allow) | None => {}
+        }
+        if event.is_refusal() {
+            match row(&mut self.denied, (place(), event.reason, event.decision)) {
+                Some(count) => add(count, times),
+                None => self.leave_out("denials", times),
+            }
+        }
+        let uses = if event.reached_host() { times } else { 0 };
+        if uses > 0 || (up, down) != (0, 0) {
+            let more = if event.kind == Kind::Request { [0, uses, up, down] } else { [uses, 0, up, down] };
+            match row(&mut self.reached, (place(), event.port)) {
+                Some(sums) => sums.iter_mut().zip(more).for_each(|(sum, more)| add(sum, more)),
+                None => self.leave_out("hosts_reached", uses),
+            }
+        }
+        if let Some(name) = event.credential.as_ref().filter(|_| uses > 0) {
+            match row(&mut self.totals.credentials_used, name.to_string()) {
+                Some(count) => add(count, uses),
+                None => self.leave_out("credentials_used", uses),
+            }
+        }
+    }
+
+    fn leave_out(&mut self, list: &str, times: u64) {
+        add(self.totals.unlisted.entry(list.to_owned()).or_default(), times);
+    }
+
+    /// `None` if there was no event.
+    pub fn totals(&self) -> Option<Totals> {
+        let mut totals = self.totals.clone();
+        totals.chain.head = self.head?.as_str().to_owned();
+        for (((tenant, host), port), [tunnels, requests, bytes_up, bytes_down]) in self.reached.clone() {
+            totals.hosts_reached.push(Reached { tenant, host, port, tunnels, requests, bytes_up, bytes_down });
+        }
+        for (((tenant, host), reason, decision), count) in self.denied.clone() {
+            totals.denials.push(Denied { tenant, host, reason, decision, count });
+        }
+        Some(totals)
+    }
+}
+
+fn row<K: Ord, V: Default>(rows: &mut BTreeMap<K, V>, key: K) -> Option<&mut V> {
+    (rows.len() < RECEIPT_ROWS || rows.contains_key(&key)).then(|| rows.entry(key).or_default())
+}

@@ -1,0 +1,213 @@
+//! The report for a terminal, with what needs attention first. Every line passes through one escape.
+
+use super::denials::Group;
+use super::grants::Grants;
+use super::{Report, asked, place};
+use crate::signs::Threat;
+use crate::text::{counted, joined, moment, number, period, size, visible};
+use crate::{Decision, Event};
+
+const BOLD: &str = "1";
+const DIM: &str = "2";
+const RED: &str = "1;31";
+const GREEN: &str = "32";
+const YELLOW: &str = "33";
+const PLAIN: &str = "";
+
+/// Hosts wider than this do not push the other rows' columns out.
+const HOST_COLUMN: usize = 44;
+
+struct Page {
+    text: String,
+    colour: bool,
+    rows: usize,
+}
+
+impl Report {
+    /// Each section shows at most `rows` rows.
+    pub fn plain(&self, rows: usize, colour: bool) -> String {
+        let mut page = Page { text: String::new(), colour, rows };
+        self.overview(&mut page);
+        page.section("Looks like an attack", &self.threats, |page, finding| {
+            let (count, title) = (number(finding.span.count), finding.threat.title());
+            page.line(RED, &format!("{count:>9}  {title}: {}", place(&finding.host, &[])));
+            if finding.let_through > 0 {
+                page.note(RED, &format!("NOT STOPPED: {} got through", number(finding.let_through)));
+            }
+            finding.examples.iter().for_each(|example| page.note(PLAIN, example));
+            page.note(DIM, &joined([finding.span.period()].iter().chain(&finding.runs)));
+            page.note(DIM, finding.threat.advice());
+        });
+        let ordinary: Vec<_> = self.denials.iter().filter(|group| group.key.threat.is_none()).collect();
+        let width = column(ordinary.iter().take(rows).map(|group| place(&group.key.host, &group.facts.ports)));
+        page.section("Denials", &ordinary, |page, group| page.denial(group, width));
+        if let Some(noise) = self.noise_note() {
+            page.line(PLAIN, "");
+            page.line(DIM, &noise);
+        }
+        let width = column(self.reached.iter().take(rows).map(|row| place(&row.host, row.port.as_slice())));
+        page.section("Hosts reached, by bytes sent", &self.reached, |page, row| {
+            let (count, host) = (number(row.span.count), place(&row.host, row.port.as_slice()));
+            let (up, down, about) = (size(row.bytes_up), size(row.bytes_down), row.about());
+            page.line(PLAIN, &format!("{count:>9}  {host:<width$}  {up:>8} up  {down:>8} down  {about}"));
+        });
+        page.section("Allowed, but failed", &self.failures, |page, row| {
+            let detail = row.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
+            page.line(
+                PLAIN,
+                &format!("{:>9}  {}  {}{detail}", number(row.span.count), place(&row.host, &[]), row.error),
+            );
+        });
+        page.section("Reloads, approvals and other changes", &self.notices, |page, notice| {
+            page.line(
+                PLAIN,
+                &format!("  {}  {}  {}  {}", moment(notice.time), notice.run_id, notice.action, notice.detail),
+            );
+        });
+        self.grants.iter().for_each(|grants| page.grants(grants));
+        page.text
+    }
+
+    fn overview(&self, page: &mut Page) {
+        let (summary, outcomes) = (&self.summary, self.summary.outcomes);
+        page.line(BOLD, &self.headline());
+        let (up, down) = (size(summary.bytes_up), size(summary.bytes_down));
+        let [denied, would_deny, errors, allowed] = outcomes.parts().map(number);
+        let would_deny =
+            if outcomes.would_deny > 0 { format!(", {would_deny} would be denied") } else { String::new() };
+        page.line(
+            PLAIN,
+            &format!("{allowed} allowed, {denied} denied{would_deny}, {errors} failed; {up} up, {down} down"),
+        );
+        self.cautions().iter().for_each(|caution| page.line(YELLOW, caution));
+    }
+
+    pub(super) fn headline(&self) -> String {
+        let (events, runs) = (counted(self.summary.events, "event"), counted(self.runs.len() as u64, "run"));
+        match self.summary.first.zip(self.summary.last) {
+            Some((first, last)) => format!("{events} from {runs}, {} UTC", period(first, last)),
+            None => "No events".to_owned(),
+        }
+    }
+
+    /// What a reader must know before trusting the figures.
+    pub(super) fn cautions(&self) -> Vec<String> {
+        let unenforced = self.runs.iter().filter(|run| run.report_only).count() as u64;
+        let all = [
+            (unenforced > 0).then(|| {
+                format!("REPORT ONLY in {}: what the manifest denies was let through.", counted(unenforced, "run"))
+            }),
+            (self.chain.breaks > 0).then(|| self.chain.describe()),
+            (self.notices.iter().any(|notice| notice.action == "log_resumed"))
+                .then(|| "The log could not be written for a time; see log_resumed below.".to_owned()),
+            (self.skipped_lines.total() > 0).then(|| format!("The reader {}.", self.skipped_lines)),
+            (self.summary.unlisted > 0)
+                .then(|| format!("Tables were full: {} in the totals alone.", counted(self.summary.unlisted, "event"))),
+            (!self.filters.is_empty()).then(|| format!("Only events with: {}.", self.filters.join("; "))),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    pub(super) fn noise_note(&self) -> Option<String> {
+        let lookups = self.noise.iter().fold(0u64, |sum, group| sum.saturating_add(group.facts.span.count));
+        (lookups > 0)
+            .then(|| format!("Folded away: {} that a resolver's search list made.", counted(lookups, "denied look-up")))
+    }
+}
+
+impl super::Reached {
+    pub(super) fn about(&self) -> String {
+        let tenant = self.tenant.iter().map(|tenant| format!("tenant {tenant}"));
+        let credentials = self.credentials.iter().map(|name| format!("credential {name}"));
+        let unlisted = (self.would_deny > 0).then(|| format!("{} by report-only", number(self.would_deny)));
+        joined(tenant.chain(self.rules.iter().cloned()).chain(credentials).chain(unlisted))
+    }
+}
+
+impl Page {
+    fn line(&mut self, style: &str, text: &str) {
+        let text = visible(text.trim_end_matches(' '));
+        self.text +=
+            &if self.colour && style != PLAIN { format!("\x1b[{style}m{text}\x1b[0m\n") } else { format!("{text}\n") };
+    }
+
+    fn note(&mut self, style: &str, text: &str) {
+        self.line(style, &format!("{:13}{text}", ""));
+    }
+
+    fn section<T>(&mut self, title: &str, rows: &[T], mut write: impl FnMut(&mut Self, &T)) {
+        if rows.is_empty() {
+            return;
+        }
+        self.line(PLAIN, "");
+        self.line(BOLD, title);
+        rows.iter().take(self.rows).for_each(|row| write(self, row));
+        if rows.len() > self.rows {
+            self.line(DIM, &format!("  and {} more; --all shows them", number((rows.len() - self.rows) as u64)));
+        }
+    }
+
+    fn denial(&mut self, Group { key, facts }: &Group, width: usize) {
+        let (count, host) = (number(facts.span.count), place(&key.host, &facts.ports));
+        let reason = key.reason.map_or("", |reason| reason.as_str());
+        let passed = if key.decision == Decision::WouldDeny { ", would_deny" } else { "" };
+        let rules = if facts.rules.is_empty() { String::new() } else { format!(" ({})", joined(&facts.rules)) };
+        self.line(PLAIN, &format!("{count:>9}  {host:<width$}  {reason}{passed}{rules}"));
+        facts.examples.iter().for_each(|example| self.note(PLAIN, example));
+        let tenant = key.tenant.as_ref().map(|tenant| format!(", tenant {tenant}")).unwrap_or_default();
+        self.note(DIM, &format!("{}, {}{tenant}", facts.span.period(), key.run_id));
+        if facts.now_allowed == Some(true) {
+            return self.note(GREEN, "the manifest now allows this");
+        }
+        facts.suggestions.iter().for_each(|rule| self.note(GREEN, &format!("to allow: {rule}")));
+    }
+
+    fn grants(&mut self, grants: &Grants) {
+        let used = grants.rules.iter().filter(|rule| rule.used).count();
+        self.line(PLAIN, "");
+        self.line(
+            BOLD,
+            &format!("Granted against used: {used} of {} used", counted(grants.rules.len() as u64, "allow rule")),
+        );
+        // Only rules with something to act on are listed, so none is left out.
+        for rule in grants.rules.iter().filter(|rule| !rule.remarks().is_empty()) {
+            self.line(PLAIN, &format!("{:>9}  {} {}", number(rule.tunnels.max(rule.requests)), rule.rule, rule.text));
+            self.note(YELLOW, &rule.remarks().join("; "));
+        }
+        grants.remarks().iter().for_each(|remark| self.line(YELLOW, &format!("  {remark}")));
+        self.section("Got through, and this manifest denies it", &grants.would_break, |page, row| {
+            page.line(PLAIN, &format!("{:>9}  {}  {}", number(row.span.count), row.host, joined(row.reason)));
+            row.examples.iter().for_each(|example| page.note(PLAIN, example));
+        });
+    }
+}
+
+impl Grants {
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let credentials = self.unused_credentials.iter().map(|name| format!("The credential {name} was never used."));
+        credentials
+            .chain(self.run_expiry.map(|end| format!("All egress ends at {} (run.expires_at).", moment(end))))
+            .collect()
+    }
+}
+
+fn column(hosts: impl Iterator<Item = String>) -> usize {
+    hosts.map(|host| host.len()).filter(|&width| width <= HOST_COLUMN).max().unwrap_or(0)
+}
+
+/// One line for a denial, and nothing for any other event.
+pub fn plain_event(event: &Event) -> Option<String> {
+    let decision = event.decision.filter(|_| event.is_refusal())?.as_str();
+    let threat = Threat::of(event);
+    let parts = [
+        Some(format!("{} {decision} {}", moment(event.time), place(&event.destination(), event.port.as_slice()))),
+        event.reason.map(|reason| reason.to_string()),
+        threat.map(|threat| format!("[{}]", threat.title())),
+        asked(event),
+        event.count.map(|count| counted(count, "time")),
+        Some(event.run_id.to_string()),
+        event.tenant.as_ref().map(|tenant| format!("tenant {tenant}")),
+        event.suggestion.as_ref().filter(|_| threat.is_none()).map(|rule| format!("to allow: {rule}")),
+    ];
+    Some(format!("{}\n", visible(&parts.into_iter().flatten().collect::<Vec<_>>().join("  "))))
+}

@@ -1,0 +1,88 @@
+//! Reads logs as they grow. A file is followed by its name, through rotation and truncation.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Context;
+use outgate_audit::read::{Entry, Reader};
+
+use super::logs::{self, Logs};
+
+const POLL: Duration = Duration::from_millis(100);
+/// Events that wait to be printed.
+const QUEUE: usize = 256;
+
+/// Returns when every input has ended, which a regular file never does.
+pub(super) fn follow(logs: &Logs, mut visit: impl FnMut(&Entry) -> ControlFlow<()>) -> anyhow::Result<()> {
+    let (sender, entries) = mpsc::sync_channel(QUEUE);
+    for path in logs.0.clone() {
+        let sender = sender.clone();
+        thread::Builder::new().spawn(move || {
+            let outcome = read(&path, |entry| drop(sender.send(Ok(entry))));
+            if let Err(error) = outcome.with_context(|| format!("cannot read {}", logs::name(&path))) {
+                drop(sender.send(Err(error)));
+            }
+        })?;
+    }
+    drop(sender);
+    for entry in entries {
+        if visit(&entry?).is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn read(path: &Path, send: impl Fn(Entry)) -> io::Result<()> {
+    let tail = || File::open(path).map(|file| Box::new(Tail { file, path: path.to_owned() }) as Box<dyn Read>);
+    let mut reader = Reader::new(if path.is_file() { tail()? } else { logs::open(path)? })?;
+    while let Some(entry) = reader.next_entry()? {
+        send(entry);
+    }
+    logs::say_skipped(reader.skipped);
+    Ok(())
+}
+
+struct Tail {
+    file: File,
+    path: PathBuf,
+}
+
+impl Read for Tail {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            // Looked up before the read: once a new file has lines, the old one gets no more.
+            let named = fs::metadata(&self.path).ok().filter(|named| named.len() > 0);
+            let count = self.file.read(into)?;
+            if count > 0 || into.is_empty() {
+                return Ok(count);
+            }
+            let ours = self.file.metadata()?;
+            if named.is_some_and(|named| (named.dev(), named.ino()) != (ours.dev(), ours.ino()))
+                && let Ok(file) = File::open(self.successor(ours.ino()))
+            {
+                self.file = file;
+            } else if ours.len() < self.file.stream_position()? {
+                self.file.rewind()?;
+            } else {
+                thread::sleep(POLL);
+            }
+        }
+    }
+}
+
+impl Tail {
+    /// The log may have been rotated more than once since the last look.
+    fn successor(&self, inode: u64) -> PathBuf {
+        let numbered = |number: u32| self.path.with_added_extension(number.to_string());
+        let rotated = (1..).map_while(|number| Some((number, fs::metadata(numbered(number)).ok()?.ino())));
+        let ours = rotated.skip(1).find(|&(_, other)| other == inode);
+        ours.map_or_else(|| self.path.clone(), |(number, _)| numbered(number - 1))
+    }
+}

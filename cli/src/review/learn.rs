@@ -1,0 +1,85 @@
+//! `outgate learn`: prints a manifest, and says on stderr what it set aside.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{anyhow, ensure};
+use outgate_audit::learn::{EMPTY_MANIFEST, Learner, Options};
+use outgate_audit::text::counted;
+use outgate_policy::{Host, HostPattern, Name, Policy, decode_text};
+
+use super::logs::say_skipped;
+use super::output::{keep_apart, save};
+use super::selection::Selection;
+use crate::manifest::load::{read_bounded, read_manifest};
+
+/// Causes that are said on stderr. A YAML manifest's closing comment has them all.
+const SAID: usize = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Add to this manifest, keeping its comments
+    #[arg(short, long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
+    /// Write the result here [default: standard output]
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
+    /// Open the private addresses that were seen
+    #[arg(long)]
+    private: bool,
+    /// Give the hosts that match this one rule, as in '*.cdn.example.com' (repeatable)
+    #[arg(long, value_name = "PATTERN", value_parser = wildcard)]
+    wildcard: Vec<HostPattern>,
+    /// Learn this host although it looks suspicious (repeatable)
+    #[arg(long, value_name = "HOST", value_parser = Host::parse)]
+    trust: Vec<Host>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (logs, filter) = args.selection.open()?;
+    keep_apart(&args.output, &logs.0)?;
+    let path = args.manifest.as_deref().unwrap_or(Path::new("learned.yaml"));
+    let bytes = args.manifest.as_deref().map_or(Ok(EMPTY_MANIFEST.into()), read_manifest)?;
+    let load = |bytes: &[u8]| Policy::load(path, bytes, &mut read_bounded);
+    let base = load(&bytes).map_err(|findings| anyhow!("{} is not valid\n\n{findings}", path.display()))?;
+    let text = decode_text(&bytes).map_err(anyhow::Error::msg)?;
+
+    let search_domains = args.selection.search_domain;
+    let options = Options { private: args.private, wildcards: args.wildcard, trusted: args.trust, search_domains };
+    let (mut learner, mut events) = (Learner::new(&base, &options), 0);
+    let (mut tenant, mut mixed) = (None, false);
+    say_skipped(logs.read_events(|entry| {
+        if filter.admits(&entry.event) {
+            events += 1;
+            mixed |= entry.event.tenant.as_ref().is_some_and(|name| tenant.get_or_insert_with(|| name.clone()) != name);
+            learner.add(&entry.event);
+        }
+        ControlFlow::Continue(())
+    })?);
+    ensure!(events > 0, "there is no event to learn from in {}", logs.names().join(", "));
+    let learned = learner.finish(&text, &|text| load(text.as_bytes()))?;
+    let had_crlf = bytes.windows(2).any(|pair| pair == b"\r\n");
+    save(&args.output, &if had_crlf { learned.text.replace('\n', "\r\n") } else { learned.text })?;
+
+    if mixed {
+        tracing::warn!("these rules allow the work of several tenants; --tenant picks one");
+    }
+    learned.set_aside.iter().take(SAID).for_each(|line| tracing::info!("set aside {line}"));
+    if learned.set_aside.len() > SAID {
+        tracing::info!("set aside {} more", learned.set_aside.len() - SAID);
+    }
+    tracing::info!("learned {} from {}", counted(learned.rules as u64, "rule"), counted(events, "event"));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn wildcard(text: &str) -> Result<HostPattern, String> {
+    let name = |text| Name::parse(text).map_err(|error| error.to_string());
+    match text.split_once('.') {
+        Some(("*", base)) => name(base).map(HostPattern::Children),
+        Some(("**", base)) => name(base).map(HostPattern::Descendants),
+        _ => Err("expected *.NAME for one label below it, or **.NAME for any depth".to_owned()),
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads the logs that a command was given, oldest first, and says what it skipped.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use outgate_audit::read::{Entry, Reader, Skipped};
+use outgate_audit::text::visible;
+
+/// The bar is drawn this often, so a short read shows none.
+const REDRAW: Duration = Duration::from_millis(200);
+const BAR_WIDTH: u64 = 30;
+
+pub(super) struct Logs(pub(super) Vec<PathBuf>);
+
+impl Logs {
+    /// Standard input stands in for no file. A shell lists `log.10` before `log.2`, so files are put in order of age.
+    pub(super) fn new(mut paths: Vec<PathBuf>) -> anyhow::Result<Self> {
+        if paths.is_empty() {
+            ensure!(!io::stdin().is_terminal(), "name a log file, or pipe one in");
+            paths.push("-".into());
+        }
+        if paths.len() > 1 {
+            paths.sort_by_cached_key(|path| {
+                let first = || Reader::new(File::open(path).ok()?).ok()?.next_entry().ok()?;
+                path.is_file().then(first).flatten().map(|Entry { event, .. }| (event.time, event.seq))
+            });
+            paths.dedup();
+        }
+        Ok(Self(paths))
+    }
+
+    /// Gives `visit` each event, with the lines skipped so far.
+    pub(super) fn read(&self, mut visit: impl FnMut(&Entry, Skipped) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
+        let sizes =
+            self.0.iter().map(|path| fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| file.len()));
+        let progress = Progress::new(sizes.sum());
+        let mut skipped = Skipped::default();
+        for path in &self.0 {
+            let context = || format!("cannot read {}", name(path));
+            let input = open(path).with_context(context)?;
+            let mut reader = Reader::new(Counted { input, progress: &progress }).with_context(context)?;
+            while let Some(entry) = reader.next_entry().with_context(context)? {
+                let mut so_far = skipped;
+                so_far.add(reader.skipped);
+                if visit(&entry, so_far).is_break() {
+                    return Ok(so_far);
+                }
+            }
+            skipped.add(reader.skipped);
+        }
+        Ok(skipped)
+    }
+
+    /// As [`Self::read`], for a command to which lines without a single event are the wrong input.
+    pub(super) fn read_events(&self, mut visit: impl FnMut(&Entry) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
+        let mut is_empty = true;
+        let skipped = self.read(|entry, _| {
+            is_empty = false;
+            visit(entry)
+        })?;
+        ensure!(
+            !is_empty || skipped.total() == 0,
+            "found no event in {}, and {skipped}; a log has one JSON event on each line",
+            self.names().join(", ")
+        );
+        Ok(skipped)
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.0.iter().map(|path| name(path)).collect()
+    }
+}
+
+pub(super) fn say_skipped(skipped: Skipped) {
+    if skipped.total() > 0 {
+        tracing::info!("{skipped}");
+    }
+}
+
+pub(super) fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+pub(super) fn name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { visible(&path.to_string_lossy()).into_owned() }
+}
+
+/// A bar on stderr, if that is a terminal.
+struct Progress {
+    total: Option<u64>,
+    read: Cell<u64>,
+    due: Cell<Option<Instant>>,
+    drawn: Cell<bool>,
+}
+
+impl Progress {
+    fn new(total: Option<u64>) -> Self {
+        let due = io::stderr().is_terminal().then(|| Instant::now() + REDRAW);
+        Self { total, read: Cell::new(0), due: Cell::new(due), drawn: Cell::new(false) }
+    }
+
+    fn advance(&self, bytes: usize) {
+        let read = self.read.get() + bytes as u64;
+        self.read.set(read);
+        if self.due.get().is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        self.due.set(Some(Instant::now() + REDRAW));
+        self.drawn.set(true);
+        match self.total.filter(|&total| total >= read.max(1)) {
+            Some(total) => {
+                let (bar, width) = ("#".repeat((BAR_WIDTH * read / total) as usize), BAR_WIDTH as usize);
+                eprint!("\r[{bar:.<width$}] {:3}%", 100 * read / total);
+            }
+            None => eprint!("\r{} MB read", read / 1_000_000),
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.drawn.get() {
+            eprint!("\r\x1b[K");
+        }
+    }
+}
+
+struct Counted<'a> {
+    input: Box<dyn Read>,
+    progress: &'a Progress,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.input.read(into).inspect(|&bytes| self.progress.advance(bytes))
+    }
+}

@@ -1,0 +1,57 @@
+//! Where results go. A file appears whole or not at all.
+
+use std::fs::{self, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+/// A reader that has left, as `head` does, is no failure.
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+/// Writes a file that the user named, or standard output for `-`.
+pub(super) fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+    if path == Path::new("-") {
+        return print(text);
+    }
+    let outcome = if is_stream(path) {
+        OpenOptions::new().append(true).open(path).and_then(|mut file| file.write_all(text.as_bytes()))
+    } else {
+        replace(path, text)
+    };
+    outcome.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether it is a device or a pipe, which must be written to and never replaced.
+pub(super) fn is_stream(path: &Path) -> bool {
+    path.starts_with("/dev/fd")
+        || path.parent() == Some(Path::new("/dev"))
+        || fs::symlink_metadata(path).is_ok_and(|there| !there.is_file() && !there.is_dir() && !there.is_symlink())
+}
+
+/// Refuses to put a result in the place of one of its inputs.
+pub(super) fn keep_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
+    let real = |path: &Path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+    let is_input = !is_stream(output) && inputs.into_iter().any(|input| real(input) == real(output));
+    ensure!(!is_input || output == Path::new("-"), "{} would be overwritten; name another file", output.display());
+    Ok(())
+}
+
+/// A name beside `path` that nobody can have prepared.
+pub(super) fn draft_for(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".outgate-{:016x}.tmp", RandomState::new().hash_one(std::process::id())))
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let draft = draft_for(path);
+    let mut file = fs::File::create_new(&draft)?;
+    let written =
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+}
