@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio_rustls::TlsAcceptor;
 
 use crate::stream::{Body, whole};
-use crate::wait::{RUNTIME, block_on, lock};
+use crate::wait::{RUNTIME, block_on, lock, outwait_the_test};
 use crate::{Headers, Inflow, Journal, Outflow, Request, Response, Wire};
 
 /// Answers `200 hello` until told otherwise. Handlers run on threads of their own and may block.
@@ -195,7 +195,10 @@ async fn converse(stream: TcpStream, shared: Shared) -> io::Result<()> {
     };
     let handler = lock(&shared.handler).clone();
     if let Handler::Scripted(script) = handler {
-        std::thread::spawn(move || script(wire));
+        std::thread::spawn(move || {
+            outwait_the_test();
+            script(wire);
+        });
         return Ok(());
     }
     let service = hyper::service::service_fn(|request| answer(request, shared.clone()));

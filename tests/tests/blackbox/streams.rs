@@ -238,7 +238,10 @@ fn a_client_that_leaves_ends_the_stream_at_the_origin() {
         });
         let outgate = lab.serve(&allow(&[origin.rule(INSPECTED)]));
 
-        door.wire(&outgate, origin).begin(origin.get("/")).unwrap();
+        let mut wire = door.wire(&outgate, origin);
+        wire.begin(origin.get("/")).unwrap();
+        wire.head().assert_status(200);
+        drop(wire);
 
         assert!(ended.find("the origin to stop", |_| true));
         outgate.event(json!({"kind": "request", "host": "ok.test"}));
