@@ -8,6 +8,48 @@ use hickory_proto::rr::RecordType;
 use outgate_tests::{Door, Lab, Request, Response, Value, allow, eventually, json};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 
+use crate::schema::Schema;
+
+#[test]
+fn every_kind_of_event_fits_the_published_schema() {
+    let lab = Lab::new();
+    let (web, raw, gone) = (lab.http2("ok.test"), lab.echo("raw.test"), lab.http("gone.test"));
+    lab.resolver.add("gone.test", &[]);
+    let manifest = allow(&[web.rule("methods: [GET]"), raw.rule("protocol: tcp"), gone.rule("")]);
+    let mut outgate = lab.launch(&manifest).flag("--run-id", "run_8a1").start();
+
+    for name in ["ok.test", "no.test", "no.test", "no.test"] {
+        outgate.look_up(name, RecordType::A);
+    }
+    outgate.http2(&web).ask(web.get("/"));
+    outgate.https(&web).ask(web.request("POST", "/").header("Authorization", "x"));
+    outgate.tunnel(&raw).send("ping").expect("ping");
+    outgate.ask(gone.get("/"));
+    outgate.client().socks("no.test", 22);
+    outgate.client().send("\x01 nonsense\r\n\r\n").rest();
+    outgate.reload(|| lab.write("outgate.yaml", "version: ["));
+    outgate.stop();
+
+    let (schema, events) = (Schema::of_events(&lab), outgate.events.all());
+    for event in &events {
+        assert!(schema.accepts(event), "{event}");
+        assert!(event.as_object().unwrap().values().all(|field| !field.is_null()), "{event}");
+        assert_eq!((&event["v"], &event["run_id"]), (&json!(1), &json!("run_8a1")));
+        if event["kind"] != "lifecycle" {
+            assert_eq!(event["manifest_sha256"].as_str().map(str::len), Some(64), "{event}");
+        }
+        let time = event["time"].as_str().unwrap().replace(|letter: char| letter.is_ascii_digit(), "0");
+        assert_eq!(time, "0000-00-00T00:00:00.000Z");
+    }
+    assert!(events.windows(2).all(|pair| pair[0]["seq"].as_u64().map(|seq| seq + 1) == pair[1]["seq"].as_u64()));
+    for kind in ["dns", "connect", "request", "close", "lifecycle"] {
+        assert!(outgate.count(json!({"kind": kind})) > 0, "{kind}");
+    }
+    for decision in ["allow", "deny", "error"] {
+        assert!(outgate.count(json!({"decision": decision})) > 0, "{decision}");
+    }
+}
+
 #[test]
 fn no_secret_reaches_events_diagnostics_metrics_or_a_denial() {
     Door::each_of(&[Door::Plain, Door::HTTPS, Door::HTTP2], |door, lab, origin| {

@@ -26,6 +26,7 @@ mod operation;
 mod redirects;
 mod reload;
 mod request_rules;
+mod schema;
 mod socks;
 mod streams;
 mod tunnels;
