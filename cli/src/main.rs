@@ -1,5 +1,6 @@
 //! The `outgate` binary: arguments and wiring. It decides nothing itself.
 
+mod control;
 mod diagnostics;
 mod kube;
 mod manifest;
@@ -31,6 +32,8 @@ enum Command {
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
+    Control(control::Command),
+    #[command(flatten)]
     Kube(kube::Command),
     /// Print shell completions
     #[command(after_help = "Example:\n  outgate completions bash > /etc/bash_completion.d/outgate")]
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Sandbox(command) => command.run(),
         Command::Manifest(command) => command.run(),
         Command::Review(command) => command.run(),
+        Command::Control(command) => command.run(),
         Command::Kube(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -52,7 +52,8 @@ impl Client {
         let slots = self.take_limits(&live, attempt, pass).map_err(|over| self.over(&over, event()))?;
 
         let chained = self.gate.settings.upstream_proxy.as_ref().is_some_and(|proxy| proxy.carries(attempt.target));
-        let mut aliased = None;
+        // The rule that opens an address may not be the one that wants approval.
+        let (mut aliased, approvers) = (None, pass.approvers());
         let (pass, addresses) = match &attempt.target.host {
             Host::Name(_) if chained => (pass, Vec::new()),
             Host::Ip(address) => self.vet(&live, attempt, [*address].into_iter(), now)?,
@@ -72,7 +73,8 @@ impl Client {
             }
         };
         let handling = pass.handling(&live.policy, &question);
-        let terms = Terms { live, pass, handling, addresses, aliased, chained, slots };
+        let approvers = approvers.max(pass.approvers());
+        let terms = Terms { live, pass, handling, addresses, aliased, chained, approvers, held: None, slots };
         Ok(Permit::new(self.clone(), attempt, terms, reviews))
     }
 

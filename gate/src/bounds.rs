@@ -55,3 +55,24 @@ pub const DIAL_TOTAL: Duration = Duration::from_secs(15);
 pub const DIAL_ADDRESSES: usize = 16;
 /// An upstream proxy's answer to CONNECT.
 pub const UPSTREAM_HEAD_BYTES: usize = 16 << 10;
+
+/// How long a request is held for approval, unless the manifest says.
+pub const APPROVAL_WAIT: Duration = Duration::from_secs(300);
+/// How long a question outlives its request, and how long an approval waits to be used.
+pub const APPROVAL_KEPT: Duration = Duration::from_secs(3600);
+/// Before this, a question does not make way for a new one. It caps how fast a workload can call a webhook.
+pub const APPROVAL_KEPT_LEAST: Duration = Duration::from_secs(60);
+/// One tenant's open questions, and also its held requests.
+pub const APPROVALS: usize = 64;
+/// One held body.
+pub const SPOOL_BYTES: u64 = 512 << 20;
+/// One tenant's held bodies.
+pub const SPOOL_BYTES_PER_TENANT: u64 = 1 << 30;
+/// All held bodies.
+pub const SPOOL_BYTES_TOTAL: u64 = 4 << 30;
+/// The start of a held body stays in memory, so that an API call needs no writable folder.
+pub const SPOOL_BYTES_IN_MEMORY: usize = 64 << 10;
+/// What an approver is shown of a body.
+pub const PREVIEW_BYTES: usize = 4096;
+/// A whole call to the approval webhook.
+pub const WEBHOOK_TOTAL: Duration = Duration::from_secs(10);

@@ -66,7 +66,7 @@ impl Client {
         self.tenant.in_term(live, now).map_err(|reason| Denial { reason, rule: None })?;
         let denial = match live.policy.judge(question, now) {
             Ok(grant) => return Ok(Pass::Granted(grant)),
-            Err(denial) if self.tolerates(denial.reason) => denial,
+            Err(denial) if self.tolerates(denial.reason) && !live.policy.binds(question) => denial,
             Err(denial) => return Err(denial),
         };
         if question.wire == Some(Wire::Opaque) && live.policy.handling_unlisted(question) == Handling::Inspect {
@@ -112,17 +112,22 @@ impl Client {
     }
 
     pub(crate) fn over(&self, over: &Over, event: Event) -> Refusal {
+        if over.is_news {
+            self.tenant.review();
+        }
         Refusal { retry_after: over.retry_after, ..self.refuse(over.reason, Event { detail: over.detail(), ..event }) }
     }
 }
 
 /// `event` with the denial's reason, its rule, and the rule that would allow it.
 pub(crate) fn explained(policy: &Policy, question: &Question, denial: Denial, event: Event) -> Event {
+    let objection = policy.objection(question, denial).map(|text| outgate_audit::clipped(&text));
     Event {
         reason: Some(denial.reason),
         rule: denial.rule.map(|rule| policy.rule_label(rule).to_owned()),
         suggestion: suggest_rule(question, denial.reason)
-            .filter(|rule| rule.len() <= outgate_audit::bounds::TEXT_BYTES),
+            .filter(|rule| rule.len() <= outgate_audit::bounds::TEXT_BYTES && objection.is_none()),
+        detail: event.detail.or(objection),
         address: question.address.or(event.address),
         ..event
     }
@@ -133,6 +138,13 @@ impl Pass {
         match self {
             Self::Granted(grant) => Some(grant.rule),
             Self::Tolerated(_) => None,
+        }
+    }
+
+    pub(crate) fn approvers(self) -> u8 {
+        match self {
+            Self::Granted(grant) => grant.approvers,
+            Self::Tolerated(_) => 0,
         }
     }
 

@@ -4,6 +4,7 @@
 //! becomes a [`Permit`] or a [`Refusal`]. Only this crate makes either, both record their event, and only a permit dials.
 
 mod admit;
+mod approval;
 pub mod bounds;
 mod cache;
 mod capture;
@@ -19,24 +20,29 @@ mod own;
 mod permit;
 mod refusal;
 mod resolver;
+mod status;
 mod tenant;
 mod term;
 mod ticket;
 mod visitor;
 
 pub use admit::{Attempt, HttpAttempt};
+pub use approval::{Announcement, Answer, AnswerError, Payload, Spool, Spooled, Waiting};
 pub use capture::Captured;
 pub use chain::{UpstreamProxy, UpstreamProxyError};
 pub use client::Client;
 pub use gate::{Gate, Settings};
 pub use lend::{LendError, Placeholders, Prepared, Watch};
 pub use lookup::{Lookup, Reply};
+pub use meter::Usage;
 pub use metrics::Metrics;
 pub use own::OwnAddresses;
 pub use permit::{Cut, Permit};
 pub use refusal::{Cause, Failure, Fault, Refusal};
 pub use resolver::{Resolver, ResolverError};
+pub use status::Status;
 pub use tenant::Tenant;
+pub use term::RenewError;
 pub use visitor::{Proof, Visitor};
 
 /// The name under which outgate answers for itself.

@@ -10,6 +10,7 @@ use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use outgate_policy::{Host, Limits, Policy, Reason, RuleId};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 /// The meters of one policy.
 pub(crate) struct Meters {
@@ -39,6 +40,18 @@ pub(crate) struct Over {
     pub(crate) reason: Reason,
     pub(crate) key: &'static str,
     pub(crate) retry_after: Option<Duration>,
+    /// These bytes were the ones that overdrew a budget, so the connections under it have yet to be ended.
+    pub(crate) is_news: bool,
+}
+
+/// What has been used of one budget.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Usage {
+    /// `run`, or a rule's label.
+    pub scope: String,
+    pub key: String,
+    pub used: u64,
+    pub limit: Option<u64>,
 }
 
 /// One of a meter's `connections`, given back on drop.
@@ -66,6 +79,20 @@ impl Meters {
     pub(crate) fn of(&self, rule: Option<RuleId>) -> impl Iterator<Item = &Meter> {
         rule.and_then(|rule| self.rules.get(&rule)).into_iter().chain([&self.run])
     }
+
+    /// The budgets of one rule, or of the run, whose bytes are listed even without a limit.
+    pub(crate) fn usage(&self, rule: Option<RuleId>, scope: &str) -> Vec<Usage> {
+        let Some(Meter { limits, used, .. }) = rule.map_or(Some(&self.run), |rule| self.rules.get(&rule)) else {
+            return Vec::new();
+        };
+        let all = [
+            ("upload_bytes", used.up.load(Relaxed), limits.upload_bytes, rule.is_none()),
+            ("download_bytes", used.down.load(Relaxed), limits.download_bytes, rule.is_none()),
+            ("distinct_names", used.names.lock().len() as u64, limits.distinct_names.map(u64::from), false),
+        ];
+        let listed = all.into_iter().filter(|&(_, _, limit, always)| always || limit.is_some());
+        listed.map(|(key, used, limit, _)| Usage { scope: scope.into(), key: key.into(), used, limit }).collect()
+    }
 }
 
 impl Meter {
@@ -86,6 +113,7 @@ impl Meter {
             reason: Reason::RateLimited,
             key: "requests_per_second",
             retry_after: Some(later.wait_time_from(rate.clock().now())),
+            is_news: false,
         })
     }
 
@@ -97,13 +125,16 @@ impl Meter {
                 reason: Reason::RateLimited,
                 key: "connections",
                 retry_after: Some(Duration::from_secs(1)),
+                is_news: false,
             });
         }
         Ok(slot)
     }
 
-    /// Counts a name that a wildcard admitted. Each new name can carry data to whoever serves its zone.
+    /// Counts a name that a wildcard admitted. Each new name can carry data to whoever serves its zone, so a
+    /// spent budget of bytes stops it too.
     pub(crate) fn take_name(&self, host: &Host) -> Result<(), Over> {
+        self.take_bytes(0, 0)?;
         let Some(most) = self.limits.distinct_names else { return Ok(()) };
         let mut names = self.used.names.lock();
         if !names.contains(host) {
@@ -117,17 +148,15 @@ impl Meter {
 
     /// Counts bytes that are about to be sent on. Once a budget is overdrawn, every later call fails.
     pub(crate) fn take_bytes(&self, up: u64, down: u64) -> Result<(), Over> {
-        let over = |used: &AtomicU64, more: u64, most: Option<u64>| {
-            let total = if more == 0 { used.load(Relaxed) } else { used.fetch_add(more, Relaxed) + more };
-            most.is_some_and(|most| total > most)
+        let take = |used: &AtomicU64, more: u64, most: Option<u64>, key| {
+            let before = if more == 0 { used.load(Relaxed) } else { used.fetch_add(more, Relaxed) };
+            match most {
+                Some(most) if before + more > most => Err(Over { is_news: before <= most, ..spent(key) }),
+                _ => Ok(()),
+            }
         };
-        if over(&self.used.up, up, self.limits.upload_bytes) {
-            return Err(spent("upload_bytes"));
-        }
-        if over(&self.used.down, down, self.limits.download_bytes) {
-            return Err(spent("download_bytes"));
-        }
-        Ok(())
+        take(&self.used.up, up, self.limits.upload_bytes, "upload_bytes")?;
+        take(&self.used.down, down, self.limits.download_bytes, "download_bytes")
     }
 
     pub(crate) fn has_budget(&self) -> bool {
@@ -136,7 +165,7 @@ impl Meter {
 }
 
 fn spent(key: &'static str) -> Over {
-    Over { reason: Reason::BudgetExhausted, key, retry_after: None }
+    Over { reason: Reason::BudgetExhausted, key, retry_after: None, is_news: false }
 }
 
 impl Over {

@@ -38,6 +38,7 @@ impl Permit {
             path: request.path.to_owned(),
             query: request.query.map(str::to_owned),
             upgrade: request.upgrade.map(str::to_owned),
+            body: request.body.map(Box::from),
         });
         let stage = Stage::Unrecorded;
         let state = State {

@@ -12,6 +12,7 @@ use outgate_policy::{Policy, Reason};
 use parking_lot::Mutex;
 use slab::Slab;
 
+use crate::approval::Desk;
 use crate::bounds::RECENT_DENIALS;
 use crate::cache::Cache;
 use crate::capture::Given;
@@ -26,6 +27,7 @@ pub struct Tenant {
     pub(crate) cache: Cache,
     pub(crate) given: Given,
     pub(crate) term: Term,
+    pub(crate) desk: Desk,
     /// Client connections that have been identified as this tenant's.
     pub(crate) seats: AtomicUsize,
     /// Counts reviews, so that a permit made during one can tell that it was missed.
@@ -60,13 +62,16 @@ impl Live {
 }
 
 impl Tenant {
-    pub(crate) fn new(name: Option<Arc<str>>, policy: Prepared) -> Arc<Self> {
+    pub(crate) fn new(name: Option<Arc<str>>, mut policy: Prepared) -> Arc<Self> {
+        let term = Term::new();
+        term.adopt(&mut policy.policy, None, Timestamp::now());
         Arc::new(Self {
             name,
             live: ArcSwap::new(Live::new(policy, None)),
             cache: Cache::new(),
             given: Given::default(),
-            term: Term::new(),
+            term,
+            desk: Desk::default(),
             seats: AtomicUsize::new(0),
             reviews: AtomicU64::new(0),
             open: Mutex::default(),
@@ -98,13 +103,14 @@ impl Tenant {
         Event { tenant: self.name.clone(), manifest_sha256: Some(Arc::clone(&live.sha256)), ..event }
     }
 
-    pub(crate) fn reload(&self, policy: Prepared) {
+    pub(crate) fn reload(&self, mut policy: Prepared) {
+        self.term.adopt(&mut policy.policy, Some(&self.policy().manifest().run), Timestamp::now());
         self.live.store(Live::new(policy, Some(&self.live.load().meters)));
         self.review();
     }
 
     /// Ends all egress for good.
-    pub fn revoke(&self) {
+    pub(crate) fn revoke(&self) {
         self.term.revoke();
         self.review();
     }

@@ -12,6 +12,7 @@ use outgate_policy::{Denial, Handling, Question, Reason, Request, Target, Wire};
 use parking_lot::Mutex;
 
 use crate::admit::{Attempt, HttpAttempt};
+use crate::approval::Held;
 use crate::cache::Answer;
 use crate::client::{Client, Pass, explained};
 use crate::meter::Slot;
@@ -38,6 +39,9 @@ pub(crate) struct Terms {
     /// The answers that they came from, if those led through CNAMEs, which a later deny rule may name.
     pub(crate) aliased: Option<[Arc<Answer>; 2]>,
     pub(crate) chained: bool,
+    /// How many people must approve the request. None, once they have.
+    pub(crate) approvers: u8,
+    pub(crate) held: Option<Box<Held>>,
     #[expect(dead_code, reason = "held for their drop")]
     pub(crate) slots: [Option<Slot>; 2],
 }
@@ -48,6 +52,8 @@ pub(crate) struct Asked {
     pub(crate) path: String,
     pub(crate) query: Option<String>,
     pub(crate) upgrade: Option<String>,
+    /// As much of it as the verdict depended on.
+    pub(crate) body: Option<Box<[u8]>>,
 }
 
 pub(crate) struct State {
@@ -84,6 +90,7 @@ impl Ticket {
             path: &asked.path,
             query: asked.query.as_deref(),
             upgrade: asked.upgrade.as_deref(),
+            body: asked.body.as_deref(),
             ..Request::new(&asked.method, "/")
         })
     }
@@ -115,6 +122,9 @@ impl Ticket {
                 if let Some(over) = live.meters.of(pass.rule()).find_map(|meter| meter.take_bytes(0, 0).err()) {
                     state.cut(over.reason, over.detail());
                 }
+                if state.terms.approvers > 0 {
+                    state.terms.approvers = state.terms.approvers.max(pass.approvers());
+                }
                 (state.terms.live, state.terms.pass) = (live, pass);
             }
             Err(denial) => state.cut(denial.reason, Some("it lost its grant while it was open".to_owned())),
@@ -130,6 +140,8 @@ impl Ticket {
             address: state.address,
             status: state.status,
             credential: state.credential.as_deref().map(str::to_owned),
+            approval: state.terms.held.as_ref().map(|held| held.id.clone()),
+            payload_sha256: state.terms.held.as_ref().map(|held| held.payload_sha256.clone()),
             ..Attempt { target: &self.target, wire: state.wire, http }.event(None)
         }
     }
@@ -173,9 +185,12 @@ impl State {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.client.tenant.open.lock().try_remove(self.place);
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         if state.stage == Stage::Refused {
             return;
+        }
+        if state.terms.approvers > 0 {
+            state.cut(Reason::ApprovalRequired, Some("the connection ended before an approval came".to_owned()));
         }
         let mut event = self.event(&state);
         if state.stage == Stage::Open {

@@ -30,3 +30,5 @@ pub(crate) const MAX_COMPARED_RULES: usize = 64;
 pub(crate) const MAX_EXAMPLES: usize = 200;
 /// Requests that it tries for each.
 pub(crate) const MAX_EXAMPLE_TRIES: usize = 5_000;
+/// Selections inside one another in a GraphQL document. `gh` goes about 12 deep.
+pub(crate) const MAX_QUERY_DEPTH: usize = 64;

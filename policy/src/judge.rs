@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 use crate::request::{Admitted, Parsed};
+use crate::source_control::held;
 use crate::{
     AddressClass, Denial, Grant, HOST_ALIAS, Handling, Host, HostPattern, Limits, Mode, Name, Policy, Protocol,
     Question, Reason, Redirects, Rule, RuleId, TaskClass, Wire, address,
@@ -25,6 +26,10 @@ impl Policy {
         let address = question.destination().map(|address| (address, AddressClass::of(address)));
         let case = Case { policy: self, question, request: request.as_ref(), address, now };
         let guarded = case.check_deny_rules()? || self.lent_hosts.contains(question.host);
+        let reaches = |rule: &Rule| Case { request: None, ..case }.admitted_by(rule).map(drop).map_err(|(_, why)| why);
+        if guarded && let Some(verdict) = self.judge_by_capabilities(question.host, case.request, now, reaches) {
+            return verdict;
+        }
         case.choose_allow_rule(guarded)
     }
 
@@ -159,7 +164,8 @@ impl Case<'_> {
             _ if policy.manifest().network.inspects_all() => Handling::Inspect,
             _ => Handling::Tunnel,
         };
-        Ok(Grant { rule: RuleId::Allow(index), handling, needs_body })
+        let grant = Grant { rule: RuleId::Allow(index), handling, needs_body, approvers: 0 };
+        Ok(self.request.filter(|_| rule.require_approval > 0).map_or(grant, |request| held(grant, rule, request)))
     }
 
     fn admitted_by(&self, rule: &Rule) -> Result<Admitted, (Stage, Reason)> {

@@ -21,6 +21,7 @@ mod read;
 mod reason;
 mod request;
 mod review;
+mod source_control;
 mod suggest;
 mod tolerated;
 
@@ -40,6 +41,7 @@ pub use read::decode_text;
 pub use reason::Reason;
 pub use request::{PathPattern, QueryPattern};
 pub use review::{Scrutiny, check};
+pub use source_control::{Push, PushError, RefUpdate};
 pub use suggest::suggest_rule;
 
 /// The manifest's JSON Schema, for editors. It describes the usual spelling of each value; [`check`] has the last word.

@@ -1,12 +1,13 @@
 //! A valid manifest with the indexes that the evaluator needs. It never changes: a reload makes a new one.
 
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::index::HostIndex;
-use crate::{Findings, HostPattern, Manifest, Mode, Protocol, Rule, RuleId, read};
+use crate::{Capability, Findings, HostPattern, Manifest, Mode, Protocol, Rule, RuleId, read};
 
 /// Fetches a file that a manifest names. The path is already joined to the manifest's folder.
 pub type ReadFile<'a> = dyn FnMut(&Path) -> std::io::Result<Vec<u8>> + 'a;
@@ -79,6 +80,21 @@ impl Policy {
             sha256,
             manifest,
         }
+    }
+
+    /// Gives each capability with `expires_after_seconds` its end, from the time at which it came into force.
+    pub fn start_capabilities(&mut self, started: impl FnMut(&Capability) -> Timestamp) {
+        let Manifest { identity, network, .. } = &mut self.manifest;
+        let starts: Vec<_> = identity.capabilities.iter().map(started).collect();
+        let end = |index: usize| {
+            let lifetime = Duration::from_secs(identity.capabilities.get(index)?.expires_after_seconds?);
+            starts.get(index)?.saturating_add(lifetime).ok()
+        };
+        for rule in network.allow.iter_mut().filter(|rule| rule.capability.is_some()) {
+            rule.expires_at = rule.capability.and_then(end);
+            self.expiries.extend(rule.expires_at);
+        }
+        self.expiries.sort_unstable();
     }
 
     pub fn manifest(&self) -> &Manifest {

@@ -27,7 +27,7 @@ pub struct Request<'a> {
     pub has_body: bool,
     /// The values of `X-HTTP-Method-Override` and its kin. The evaluator finds `?_method=` itself.
     pub method_overrides: &'a [&'a str],
-    /// The whole body, only after a [`Grant`] with `needs_body`.
+    /// The whole body, or a git push up to its pack, only after a [`Grant`] with `needs_body`.
     pub body: Option<&'a [u8]>,
 }
 
@@ -79,6 +79,8 @@ pub struct Grant {
     pub handling: Handling,
     /// The grant is provisional: ask again with the request's body.
     pub needs_body: bool,
+    /// How many people must approve the request before it is sent.
+    pub approvers: u8,
 }
 
 /// How a granted connection is carried.

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::bail;
 use jiff::Timestamp;
 use outgate_policy::{
-    Denial, Handling, Host, HostError, Policy, Question, Reason, Request, Rule, Target, Wire, suggest_rule,
+    Access, Denial, Grant, Handling, Host, HostError, Policy, Question, Reason, Request, Rule, Target, Wire,
+    suggest_rule,
 };
 use serde::Serialize;
 
@@ -146,13 +147,14 @@ impl Answer {
                     Handling::Tunnel => "tunnel",
                     Handling::Inspect => "inspect",
                 });
-                answer.conditions = conditions(question, rule, grant.handling, grant.needs_body);
+                answer.conditions = conditions(question, rule, grant);
             }
-            Err(Denial { reason, rule }) => {
+            Err(denial @ Denial { reason, rule }) => {
+                let objection = policy.objection(question, denial);
                 rule.into_iter().for_each(|id| answer.cite(policy.rule(id)));
                 answer.reason = Some(reason);
-                answer.detail = Some(reason.describe().into());
-                answer.suggestion = suggest_rule(question, reason);
+                answer.suggestion = suggest_rule(question, reason).filter(|_| objection.is_none());
+                answer.detail = objection.or_else(|| Some(reason.describe().into()));
             }
         }
         answer
@@ -162,22 +164,27 @@ impl Answer {
         self.rule = Some(rule.label().into());
         self.rule_text = Some(rule.to_string());
         self.rule_reason.clone_from(&rule.reason);
-        let routes = rule.preset.iter().flat_map(|preset| preset.routes());
+        let routes = rule.preset.iter().filter(|_| rule.capability.is_none()).flat_map(|preset| preset.routes());
         self.preset = routes
             .map(|route| format!("{} {route}", if route.access <= rule.access { "allows " } else { "refuses" }))
             .collect();
     }
 }
 
-fn conditions(question: &Question<'_>, rule: &Rule, handling: Handling, needs_body: bool) -> Vec<String> {
+fn conditions(question: &Question<'_>, rule: &Rule, grant: Grant) -> Vec<String> {
+    let Grant { handling, needs_body, approvers: people, .. } = grant;
+    let people = if question.request.is_some() { people } else { rule.require_approval };
     let is_unresolved = matches!(question.host, Host::Name(_)) && question.address.is_none();
-    let approvers = format!("{} approval(s) are given", rule.require_approval);
+    let approvers = format!("{people} approval(s) are given");
     let all = [
         (is_unresolved, "the name resolves to an address that is public or that the rule opens (try --resolves-to)"),
         (handling == Handling::Inspect && question.request.is_none(), "each request inside is allowed (try a URL)"),
-        (needs_body, "the body of the LFS batch call asks for a download"),
-        (rule.capability.is_some(), "the capability lists the action"),
-        (rule.require_approval > 0, approvers.as_str()),
+        (
+            needs_body && rule.access == Access::Download && rule.capability.is_none(),
+            "the body of the LFS batch call asks for a download",
+        ),
+        (needs_body && rule.capability.is_some(), "the body keeps to the capability's actions and branches"),
+        (people > 0, approvers.as_str()),
     ];
     all.into_iter().filter(|(applies, _)| *applies).map(|(_, condition)| condition.to_owned()).collect()
 }

@@ -56,7 +56,7 @@ fn schema(of_events: bool) -> anyhow::Result<ExitCode> {
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, must not change the exit status.
-fn print(text: std::fmt::Arguments<'_>) -> anyhow::Result<()> {
+pub(crate) fn print(text: std::fmt::Arguments<'_>) -> anyhow::Result<()> {
     match std::io::stdout().write_fmt(text) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),

@@ -36,6 +36,8 @@ pub(crate) struct Flags {
     /// Connections that firewall rules redirect here
     #[arg(long, env = "OUTGATE_TRANSPARENT_LISTEN", value_name = "IP:PORT", value_delimiter = ',', value_parser = listener, help_heading = LISTENERS)]
     pub(crate) transparent_listen: Vec<Listen>,
+    #[command(flatten)]
+    pub(crate) control: crate::control::ControlFlags,
 
     /// A name server to ask [default: the system's]
     #[arg(long, env = "OUTGATE_RESOLVER", value_name = "IP:PORT", value_delimiter = ',', value_parser = name_server, help_heading = UPSTREAM)]

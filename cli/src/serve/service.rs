@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use outgate_audit::{Event, Log, Rotation, Sink};
 use outgate_gate::{Gate, OwnAddresses, Prepared, Resolver, UpstreamProxy};
 use outgate_policy::Policy;
@@ -50,6 +50,8 @@ impl Service {
 
         let notary = Notary::new(&flags.receipt, &flags.log)?;
         let gate = gate(flags, &listeners, manifests.is_gateway(), notary.as_ref())?;
+        let control = flags.control.bind()?;
+        let gate = gate(flags, &listeners, manifests.is_gateway())?;
         let proxy = proxy(flags, &gate)?;
         let inspects = flags.ca.is_given() || manifests.initial.iter().any(|(_, policy)| policy.inspects());
         if inspects {
@@ -81,6 +83,9 @@ impl Service {
         }
         if let Some(listener) = listeners.admin {
             tokio::spawn(admin::serve(Arc::clone(&gate), listener, drain_signal)?);
+        }
+        if let Some(control) = control {
+            tokio::spawn(control.serve(Arc::clone(&gate))?);
         }
         tokio::spawn(tick(Arc::clone(&gate), Arc::clone(&proxy)));
 
@@ -212,16 +217,6 @@ fn prepare(
     tenant: &str,
     policy: Policy,
 ) -> anyhow::Result<Prepared> {
-    let manifest = policy.manifest();
-    let rules = || policy.allow_rules().iter();
-    for (key, present) in [
-        ("identity.capabilities", !manifest.identity.capabilities.is_empty()),
-        ("require_approval", rules().any(|rule| rule.require_approval > 0)),
-    ] {
-        if present {
-            bail!("the manifest uses `{key}`, which this version cannot enforce");
-        }
-    }
     if policy.inspects() {
         proxy.prepare_inspection()?;
     }
@@ -239,6 +234,7 @@ fn announce(flags: &Flags, gate: &Gate) {
     if flags.upstream_proxy.is_some() {
         tracing::info!("the upstream proxy resolves names, so it is the one to keep them out of private ranges");
     }
+    flags.control.warn_if_missed(gate);
     let start = Event { detail: Some(detail), ..Event::lifecycle("start") };
     let tenants = gate.tenants();
     if tenants.is_empty() {

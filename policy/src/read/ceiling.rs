@@ -1,7 +1,7 @@
 //! Holds the merged rules to the mode and the task class. A rule above the ceiling is an error, never trimmed.
 
 use super::{Draft, Place, Problem, Report};
-use crate::{AddressClass, HOST_ALIAS, HostPattern, Manifest, Mode, Preset, Protocol, Rule, TaskClass};
+use crate::{Action, AddressClass, HOST_ALIAS, HostPattern, Manifest, Mode, Preset, Protocol, Rule, TaskClass};
 
 pub(super) fn apply(draft: &mut Draft, report: &Report) {
     let mode = draft.manifest.network.mode;
@@ -57,8 +57,8 @@ fn excess(manifest: &Manifest, rule: &Rule) -> Option<&'static str> {
         (Mode::ExternalWrite, _) => None,
         (_, Some(capability)) if may_propose => {
             // Making a branch changes nothing that exists, and its commits arrive by a push.
-            let is_held =
-                |action| action == &crate::Action::CreateBranch || capability.require_approval_for.contains(action);
+            let waits = |action: &Action| capability.require_approval_for.contains(action);
+            let is_held = |action| waits(action) || (action == &Action::CreateBranch && waits(&Action::PushBranch));
             (!capability.actions.iter().all(is_held)).then_some("an action that `require_approval_for` leaves out")
         }
         (_, Some(_)) => Some("a capability"),

@@ -1,6 +1,6 @@
 //! Judges one HTTP request against one rule. An allow must hold however a server reads it; a deny, in any reading.
 
-mod glob;
+pub(crate) mod glob;
 mod path;
 mod query;
 

@@ -128,6 +128,10 @@ fn unusable(rule: &Rule) -> Option<Problem> {
 /// Whether other parts of the manifest take away what the rule grants.
 fn overruled(policy: &Policy, rule: &Rule, now: Timestamp) -> Option<Problem> {
     let host = rule.host.sample()?;
+    if rule.capability.is_none() && !policy.capability_rules(&host).is_empty() {
+        let problem = Problem::new("this rule has no effect, as a capability alone says what its hosts may be asked");
+        return Some(problem.help("to read another repository there, add a capability with `actions: []`"));
+    }
     let question = Question { port: Some(rule.ports.lowest()), ..Question::new(&host) };
     match policy.judge(&question, now) {
         Ok(grant) if rule.protocol == Protocol::Tcp && grant.handling == Handling::Inspect => Some(

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::guard::Sifted;
 use super::headers;
 use super::pool::Connection;
+use super::replay::Replay;
 use super::session::Busy;
 use crate::bounds::CONTINUE_WAIT;
 
@@ -32,8 +33,8 @@ pub(super) struct Upload {
 pub(super) enum Source {
     Empty,
     Client(Incoming),
-    /// Read in full for the verdict.
-    Read(Bytes),
+    /// Read, at least in part, for the verdict or an approval.
+    Read(Box<Replay>),
     Scanned(Box<Sifted<Source>>),
 }
 
@@ -118,7 +119,7 @@ impl Body for Source {
         match self.get_mut() {
             Source::Empty => Poll::Ready(None),
             Source::Client(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            Source::Read(whole) => Poll::Ready((!whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(whole))))),
+            Source::Read(replay) => Pin::new(&mut **replay).poll_frame(cx),
             Source::Scanned(body) => Pin::new(body).poll_frame(cx),
         }
     }
@@ -128,7 +129,7 @@ impl Body for Source {
             Source::Scanned(body) => body.is_end_stream(),
             Source::Empty => true,
             Source::Client(body) => body.is_end_stream(),
-            Source::Read(whole) => whole.is_empty(),
+            Source::Read(replay) => replay.is_end_stream(),
         }
     }
 
@@ -137,7 +138,7 @@ impl Body for Source {
             Source::Scanned(body) => body.size_hint(),
             Source::Empty => SizeHint::with_exact(0),
             Source::Client(body) => body.size_hint(),
-            Source::Read(whole) => SizeHint::with_exact(whole.len() as u64),
+            Source::Read(replay) => replay.size_hint(),
         }
     }
 }

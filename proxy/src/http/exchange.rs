@@ -8,20 +8,19 @@ use http::header::{CONNECTION, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use outgate_audit::{Event, Kind, Via};
 use outgate_gate::{Attempt, Client, Fault, HttpAttempt, OWN_NAME, Permit, Proof, Refusal};
 use outgate_policy::{Handling, Host, Reason};
-use tokio::time::timeout;
 
 use super::asked::{self, Asked};
 use super::body::{Download, Source, Upload};
+use super::git::Refused;
 use super::guard::{self, Guard};
 use super::session::{Busy, Scope, Session};
-use super::{headers, problem, redirect, upstream, watched};
-use crate::bounds::{HANDSHAKE, JUDGED_BODY_BYTES, SHORT_RESPONSE_BYTES};
+use super::{headers, hold, judged, problem, redirect, upstream, watched};
+use crate::bounds::SHORT_RESPONSE_BYTES;
 use crate::door::{connect, unreadable};
 use crate::relay::Relay;
 use crate::stream::Stream;
@@ -65,7 +64,10 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     if matches!(&asked.target.host, Host::Name(name) if name.as_str() == OWN_NAME) {
         return Ok(problem::own_page(&client, head.uri.path()).map(Download::own));
     }
-    let (permit, mut source) = admit(session, &client, &head, &asked, body).await?;
+    let (permit, mut source) = match admit(session, &client, &mut head, &asked, body).await {
+        Ok(admitted) => admitted,
+        Err(refused) => return refused.answer(&head).map(|response| response.map(Download::own)),
+    };
 
     let protocol = headers::upgrade(&head.headers).and_then(|offer| HeaderValue::from_str(offer).ok());
     let client_side = head.extensions.remove::<OnUpgrade>();
@@ -156,14 +158,14 @@ fn proof<'a>(login: &'a Option<(String, Vec<u8>)>, certificate_names: &'a [Strin
     Proof { login: login.as_ref().map(|(user, password)| (user.as_str(), password.as_slice())), certificate_names }
 }
 
-/// Gets the permit. The body stays unread, unless the verdict depends on it.
+/// Gets the permit. The body stays unread, unless the verdict or an approval depends on it.
 async fn admit(
     session: &Session,
     client: &Client,
-    head: &Parts,
+    head: &mut Parts,
     asked: &Asked,
     body: Incoming,
-) -> Result<(Permit, Source), Refusal> {
+) -> Result<(Permit, Source), Refused> {
     let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
     let method_overrides = headers::method_overrides(&head.headers);
     let request = outgate_policy::Request {
@@ -176,24 +178,19 @@ async fn admit(
         body: (!has_body).then_some(&[]),
     };
     let tunnelled = matches!(session.scope, Scope::Tunnel { .. });
-    let attempt = |request| Attempt {
-        target: &asked.target,
-        wire: Some(asked.wire),
-        http: Some(HttpAttempt { request, headers: &head.headers, tunnelled }),
+    let http = HttpAttempt { request, headers: &head.headers, tunnelled };
+    let attempt = Attempt { target: &asked.target, wire: Some(asked.wire), http: Some(http) };
+    let (permit, mut source) = if has_body && client.needs_body(attempt) {
+        let (permit, replay) = Box::pin(judged::admit(client, attempt, http, body)).await?;
+        judged::label(&mut head.headers, &replay);
+        (permit, Source::Read(Box::new(replay)))
+    } else {
+        (client.admit(attempt).await?, if has_body { Source::Client(body) } else { Source::Empty })
     };
-    if !has_body || !client.needs_body(attempt(request)) {
-        return Ok((
-            client.admit(attempt(request)).await?,
-            if has_body { Source::Client(body) } else { Source::Empty },
-        ));
+    if permit.approvers() > 0 {
+        source = Box::pin(hold::hold(session, &permit, head, source)).await?;
     }
-    let Ok(Ok(whole)) = Box::pin(timeout(HANDSHAKE, Limited::new(body, JUDGED_BODY_BYTES).collect())).await else {
-        let detail = Some("the verdict depends on the body, which is too long or did not arrive".to_owned());
-        return Err(client.refuse(Reason::MalformedRequest, Event { detail, ..attempt(request).event(None) }));
-    };
-    let whole = whole.to_bytes();
-    let permit = Box::pin(client.admit(attempt(outgate_policy::Request { body: Some(&whole), ..request }))).await?;
-    Ok((permit, Source::Read(whole)))
+    Ok((permit, source))
 }
 
 /// CONNECT on a connection that already speaks HTTP to us.

@@ -53,6 +53,7 @@ pub(super) fn files(flags: &Flags, manifest: &Manifest, bundle: Option<&Path>) -
     let keys =
         [Some(ca.join("ca.key")), flags.tls_key.clone(), flags.receipt.signing_key.clone()].into_iter().flatten();
     files.hidden.extend(keys.map(|key| whole_secret(&key)));
+    files.hidden.extend(flags.control.control_socket.clone());
     let trusted = [&flags.log, &flags.tls_cert, &flags.client_ca, &Some(ca.join("ca.pem"))].map(Clone::clone);
     files
         .read_only

@@ -1,0 +1,208 @@
+//! What an approver is shown. The workload wrote all of it, so it is redacted and cannot steer a terminal.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use outgate_audit::{Event, clipped, redact_headers};
+use outgate_policy::{Manifest, Push};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+
+use super::spool::Payload;
+use crate::bounds::PREVIEW_BYTES;
+use crate::client::Client;
+use crate::permit::Permit;
+
+/// Headers that change what a request does, so that an approver must see their values.
+const TELLING: [&str; 5] =
+    ["content-encoding", "destination", "x-http-method", "x-http-method-override", "x-method-override"];
+
+/// Where an expression has a group, that alone is the secret.
+static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let expressions = [
+        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+        r"(?i-u)\b(?:bearer|basic) ([\w.~+/=-]{16,})",
+        r"(?-u)\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|[sr]k[-_]|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w.-]{16,}",
+        r#"(?i)(?:password|passwd|secret|token|credentials?|signature|authorization|key)\\?["']?\s?[:=]\s?("(?:[^"\\]|\\.)*"|'[^']*'|[^\s&,}\[{]+)"#,
+    ];
+    expressions.into_iter().flat_map(Regex::new).collect()
+});
+
+/// A request that awaits an answer, or an answer that awaits its request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Waiting {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    pub requested_at: Timestamp,
+    pub rule: Option<String>,
+    pub method: String,
+    pub scheme: String,
+    pub host: String,
+    pub port: u16,
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// What it does, in a capability's words.
+    pub actions: Vec<String>,
+    /// A push's ref updates and options.
+    pub changes: Vec<String>,
+    /// The start of a body that is text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    pub body_bytes: u64,
+    pub body_sha256: String,
+    pub payload_sha256: String,
+    /// How many people must approve.
+    pub approvers: u8,
+    pub approved_by: Vec<String>,
+    /// How many requests are being held for it now.
+    pub held: usize,
+}
+
+impl Waiting {
+    pub(super) fn of(permit: &Permit, payload: &Payload<'_>, sha256: &str) -> Self {
+        let (ticket, policy) = (&permit.0, permit.policy());
+        let (event, question, rule) = {
+            let state = ticket.state.lock();
+            (ticket.event(&state), ticket.question(&state), state.terms.pass.rule())
+        };
+        let secrets = secrets(policy.manifest());
+        let redact = |text: &str| withheld(&redacted(text, &secrets), permit.client());
+        let shown = |text: &str| printable(&redact(text), false);
+        let sent = || payload.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let mut headers = redact_headers(sent(), policy.redact_headers());
+        for (name, value) in sent().filter(|(name, _)| TELLING.contains(&name.replace('_', "-").as_str())) {
+            let all = headers.entry(name.to_owned()).or_default();
+            *all = clipped(format!("{} {}", all.replace("[redacted]", ""), value.escape_ascii()).trim());
+        }
+        headers.values_mut().for_each(|value| *value = shown(value));
+        let actions = rule.map(|rule| policy.actions(&question, rule)).unwrap_or_default();
+        Self {
+            id: format!("apr_{:012x}", RandomState::new().hash_one(sha256) >> 16),
+            tenant: ticket.client.tenant.name().map(ToString::to_string),
+            requested_at: Timestamp::now(),
+            rule: event.rule,
+            method: shown(&event.method.unwrap_or_default()),
+            scheme: event.scheme.unwrap_or_default().into_owned(),
+            host: ticket.target.host.to_string(),
+            port: ticket.target.port,
+            path: question.request.map(|request| shown(request.path)).unwrap_or_default(),
+            query: question.request.and_then(|request| request.query).map(shown),
+            headers,
+            actions: actions.iter().map(ToString::to_string).collect(),
+            changes: payload.push.into_iter().flat_map(changes).map(|change| shown(&change)).collect(),
+            preview: preview(&payload.body.start, payload.body.length, redact).filter(|_| payload.push.is_none()),
+            body_bytes: payload.body.length,
+            body_sha256: payload.body.sha256.clone(),
+            payload_sha256: sha256.to_owned(),
+            approvers: permit.approvers(),
+            approved_by: Vec::new(),
+            held: 0,
+        }
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.approved_by.len() >= self.approvers.into()
+    }
+
+    /// An event about it, with neither query nor body.
+    pub(super) fn event(&self, action: &'static str) -> Event {
+        Event {
+            approval: Some(self.id.clone()),
+            payload_sha256: Some(self.payload_sha256.clone()),
+            rule: self.rule.clone(),
+            method: Some(self.method.clone()),
+            host: Some(self.host.clone()),
+            port: Some(self.port),
+            path: Some(clipped(&self.path)),
+            ..Event::lifecycle(action)
+        }
+    }
+}
+
+fn changes(push: &Push) -> impl Iterator<Item = String> {
+    push.updates.iter().map(ToString::to_string).chain(push.options.iter().map(|option| format!("option {option}")))
+}
+
+fn secrets(manifest: &Manifest) -> Vec<(Regex, usize)> {
+    let own = manifest.network.patterns.iter().map(|pattern| &pattern.regex).chain(&manifest.artifacts.redact);
+    let own = own.flat_map(|expression| Regex::new(expression)).map(|regex| (regex, 0));
+    own.chain(SECRETS.iter().map(|regex| (regex.clone(), regex.captures_len() - 1))).collect()
+}
+
+/// Each secret gives way to its length, so that an approver can tell a token from a file that poses as one.
+fn redacted(text: &str, secrets: &[(Regex, usize)]) -> String {
+    secrets.iter().fold(text.to_owned(), |text, (regex, group)| {
+        let cover = |found: &Captures<'_>| {
+            let (all, secret) = (found.get_match(), found.get(*group).unwrap_or(found.get_match()));
+            if secret.is_empty() || secret.as_str().contains("[redacted ") {
+                return all.as_str().to_owned();
+            }
+            format!("{}[redacted {} bytes]", text.get(all.start()..secret.start()).unwrap_or_default(), secret.len())
+        };
+        regex.replace_all(&text, cover).into_owned()
+    })
+}
+
+/// The scanner also knows lent values and encoded forms, but tells only that a text has one, not where.
+fn withheld(text: &str, client: &Client) -> String {
+    let or_withheld = |text: &str| match client.is_sensitive(text.as_bytes()) {
+        true => format!("[{} bytes that hold a secret]", text.len()),
+        false => text.to_owned(),
+    };
+    or_withheld(&text.split('\n').map(or_withheld).collect::<Vec<_>>().join("\n"))
+}
+
+/// Redaction comes before the cut, which could otherwise leave half a secret that nothing matches.
+fn preview(start: &[u8], length: u64, redact: impl Fn(&str) -> String) -> Option<String> {
+    let text = start.utf8_chunks().next()?.valid();
+    if text.len() < start.len().min(PREVIEW_BYTES) {
+        return None;
+    }
+    let whole = redact(text);
+    let (shown, hidden) = whole.split_at(whole.floor_char_boundary(PREVIEW_BYTES));
+    let more = length - text.len() as u64 + hidden.len() as u64;
+    Some(
+        printable(shown, true) + &if more > 0 { format!("\n[{more} more bytes are not shown]") } else { String::new() },
+    )
+}
+
+/// Escapes controls, direction marks and whatever else does not show as itself.
+fn printable(text: &str, keep_lines: bool) -> String {
+    let is_plain = |c: char| "\"'\\".contains(c) || (keep_lines && c == '\n');
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(body: impl AsRef<[u8]>) -> Option<String> {
+        preview(body.as_ref(), body.as_ref().len() as u64, |text| redacted(text, &secrets(&Manifest::default())))
+    }
+
+    #[test]
+    fn secrets_give_way_to_their_length() {
+        assert_eq!(SECRETS.len(), 4);
+        for (body, expected) in [
+            (r#"{"password": "a \" b", "n": 1}"#, r#"{"password": [redacted 8 bytes], "n": 1}"#),
+            ("api_key=hunter2&force=true", "api_key=[redacted 7 bytes]&force=true"),
+            ("use ghp_0123456789abcdefghij now", "use [redacted 24 bytes] now"),
+            ("Bearer 0123456789abcdef", "Bearer [redacted 16 bytes]"),
+            ("-----BEGIN PRIVATE KEY-----\nAA", "[redacted 30 bytes]"),
+        ] {
+            assert_eq!(shown(body).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_preview_is_short_printable_text_or_nothing() {
+        assert_eq!(shown("é\u{1b}[2J\r\u{202e}\u{9b}\nb").unwrap(), "é\\u{1b}[2J\\r\\u{202e}\\u{9b}\nb");
+        assert!(shown("a".repeat(PREVIEW_BYTES + 5)).unwrap().ends_with("a\n[5 more bytes are not shown]"));
+        assert_eq!((shown(b"a\xff"), shown("")), (None, None));
+    }
+}

@@ -1,0 +1,148 @@
+//! The `source_control` capability. On its hosts only capabilities grant anything, so no other rule can widen one.
+
+mod document;
+mod git;
+mod graphql;
+mod intent;
+mod json;
+mod push;
+mod rest;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use self::intent::{Intent, Objection};
+pub use self::push::{Push, PushError, RefUpdate};
+use crate::request::{Clarity, Parsed};
+use crate::{
+    Access, Action, Capability, Denial, Grant, Handling, Host, Policy, Preset, Question, Reason, Rule, RuleId,
+};
+
+impl Policy {
+    /// The verdict, if the host is a capability's. `reaches` judges a rule's port, protocol and address.
+    pub(crate) fn judge_by_capabilities(
+        &self,
+        host: &Host,
+        request: Option<&Parsed<'_>>,
+        now: Timestamp,
+        reaches: impl Fn(&Rule) -> Result<(), Reason>,
+    ) -> Option<Result<Grant, Denial>> {
+        let (mut granted, mut nearest) = (None, None);
+        for (index, rule, capability) in self.capability_rules(host) {
+            let verdict = reaches(rule).map_err(|reason| (0, reason)).and_then(|()| {
+                let Some(request) = request else { return Ok((false, 0)) };
+                let intent = read(request, rule, capability).ok_or((1, Reason::PathNotAllowed))?;
+                let judged = intent.and_then(|it| Ok((matches!(it, Intent::Unread(_)), it.approvers(capability)?)));
+                judged.map_err(|objection| (2, objection.reason))
+            });
+            match verdict {
+                // Of several that cover it, the most demanding decides, so that their order does not.
+                Ok(terms) if rule.is_live(now) => granted = granted.max(Some((terms, Reverse(index)))),
+                Ok(_) => nearest = nearest.max(Some((3, Reverse(index), Reason::Expired))),
+                Err((stage, reason)) => nearest = nearest.max(Some((stage, Reverse(index), reason))),
+            }
+        }
+        let grant = granted.map(|((needs_body, approvers), Reverse(index))| {
+            Ok(Grant { rule: RuleId::Allow(index), handling: Handling::Inspect, needs_body, approvers })
+        });
+        grant.or(nearest.map(|(_, Reverse(index), reason)| Err(Denial { reason, rule: Some(RuleId::Allow(index)) })))
+    }
+
+    /// A sentence on a capability's denial, which no allow rule could mend. `None` for any other denial.
+    pub fn objection(&self, question: &Question<'_>, denial: Denial) -> Option<String> {
+        let (rule, capability) = self.capability_of(denial.rule?)?;
+        let repository = &capability.repository;
+        let intent = question.request.and_then(|request| read(&Parsed::new(request), rule, capability));
+        Some(match (denial.reason, intent.map(|intent| intent.and_then(|intent| intent.approvers(capability)))) {
+            (Reason::Expired, _) => format!("the capability for {repository} has expired"),
+            (Reason::PrivateAddress | Reason::MetadataAddress, _) => {
+                "the address is not public, and the capability's `addresses` do not open it".to_owned()
+            }
+            (reason, Some(Err(objection))) if objection.reason == reason => objection.text,
+            _ => format!("a capability binds this host to {repository} over HTTPS, and no allow rule widens it"),
+        })
+    }
+
+    /// The actions that a request takes under the capability behind `rule`, each once.
+    pub fn actions(&self, question: &Question<'_>, rule: RuleId) -> Vec<Action> {
+        let intent = || {
+            let (rule, capability) = self.capability_of(rule)?;
+            read(&Parsed::new(question.request?), rule, capability)?.ok()
+        };
+        let Some(Intent::Write(needs)) = intent() else { return Vec::new() };
+        Action::ALL.iter().copied().filter(|&action| needs.iter().any(|need| need.action == action)).collect()
+    }
+
+    /// Whether a capability or a demand for approval bears on the question, which `--report-only` does not waive.
+    pub fn binds(&self, question: &Question<'_>) -> bool {
+        let (request, mut binds) = (question.request.map(Parsed::new), false);
+        self.allow.each(question.host, |&index| {
+            let rule = self.rule(RuleId::Allow(index));
+            binds |= rule.capability.is_some()
+                || (rule.require_approval > 0
+                    && question.port.is_none_or(|port| rule.ports.contains(port))
+                    && request.as_ref().is_none_or(|request| request.touches(rule) || request.escapes_http()));
+        });
+        binds
+    }
+
+    pub(crate) fn capability_rules(&self, host: &Host) -> Vec<(u32, &Rule, &Capability)> {
+        let mut found = Vec::new();
+        self.allow.each(host, |&index| {
+            found.extend(self.capability_of(RuleId::Allow(index)).map(|(rule, capability)| (index, rule, capability)));
+        });
+        found
+    }
+
+    fn capability_of(&self, id: RuleId) -> Option<(&Rule, &Capability)> {
+        let rule = self.rule(id);
+        Some((rule, self.manifest().identity.capabilities.get(rule.capability?)?))
+    }
+}
+
+/// What the request would do to the capability's repository. `None` if it is aimed elsewhere.
+fn read(parsed: &Parsed<'_>, rule: &Rule, capability: &Capability) -> Option<Result<Intent, Objection>> {
+    let (request, repository) = (&parsed.request, capability.repository.as_str());
+    let intent = if rule.preset == Some(Preset::Git) {
+        git::intent(request, git::below(request.path, repository)?)
+    } else if graphql::is_endpoint(request.path) {
+        graphql::intent(request, repository)
+    } else {
+        rest::intent(request, &rest::below(request.path, repository)?, repository)
+    };
+    Some(if parsed.path.clarity != Clarity::Clear {
+        Err(Objection::path("a server could read the path in more than one way"))
+    } else if parsed.methods().count() > 1 || (request.has_body && crate::manifest::is_read(request.method)) {
+        Err(Objection::method("the request overrides its method, or is a read with a body"))
+    } else if request.upgrade.is_some() {
+        Err(Objection { reason: Reason::ProtocolNotAllowed, text: "a capability allows no upgrade".to_owned() })
+    } else {
+        intent
+    })
+}
+
+/// What follows the repository's name, in which forges ignore case.
+fn after<'a>(path: &'a str, repository: &str) -> Option<&'a str> {
+    path.split_at_checked(repository.len()).filter(|(name, _)| name.eq_ignore_ascii_case(repository)).map(|it| it.1)
+}
+
+/// The grant of a rule that wants approval. Under `preset: git` a push takes one and not three, although git first
+/// asks for the refs and may then probe.
+pub(crate) fn held(grant: Grant, rule: &Rule, parsed: &Parsed<'_>) -> Grant {
+    let (request, grant) = (parsed.request, Grant { approvers: rule.require_approval, ..grant });
+    if rule.preset != Some(Preset::Git) || rule.access != Access::Publish || parsed.methods().count() > 1 {
+        return grant;
+    }
+    let is_push = Push::is_in(&request);
+    let lists_refs = (request.method, request.query) == ("GET", Some("service=git-receive-pack"))
+        && request.path.ends_with("/info/refs");
+    let is_prelude = lists_refs || (is_push && request.query.is_none() && request.body == Some(Push::PROBE));
+    Grant {
+        needs_body: grant.needs_body || (is_push && request.body.is_none()),
+        approvers: if is_prelude { 0 } else { grant.approvers },
+        ..grant
+    }
+}

@@ -1,0 +1,151 @@
+//! GitHub's REST calls below one repository. A write that is not named here is refused, whatever the actions.
+
+use percent_encoding::percent_decode_str;
+
+use super::intent::{Branch, Change, Intent, Need, Objection};
+use super::json::Object;
+use crate::Action::{self, *};
+use crate::Request;
+
+/// Settings that can hold secrets, so that even reading them takes the `settings` action.
+const CONFIDENTIAL: &[&str] = &["hooks", "keys", "secrets", "variables", "environments", "secret-scanning"];
+/// The other sections whose writes are `settings`.
+const SETTINGS: &[&str] =
+    &["autolinks", "collaborators", "invitations", "pages", "rulesets", "topics", "vulnerability-alerts"];
+
+/// The path's segments below the repository, on api.github.com or an Enterprise Server. `None` if it leads elsewhere.
+pub(super) fn below<'a>(path: &'a str, repository: &str) -> Option<Vec<&'a str>> {
+    let rest = super::after(path.strip_prefix("/api/v3").unwrap_or(path).strip_prefix("/repos/")?, repository)?;
+    if rest.is_empty() { Some(Vec::new()) } else { Some(rest.strip_prefix('/')?.split('/').collect()) }
+}
+
+pub(super) fn intent(request: &Request<'_>, below: &[&str], repository: &str) -> Result<Intent, Objection> {
+    if matches!(request.method, "GET" | "HEAD") {
+        return read(below);
+    }
+    if request.query.is_some_and(|query| !query.is_empty()) {
+        return Err(Objection::path("a write takes no query, which a server could prefer to the body"));
+    }
+    // `N` stands for a number. Nothing else is decoded, so an escaped spelling of a route matches none.
+    let is_number = |segment: &str| !segment.is_empty() && segment.bytes().all(|byte| byte.is_ascii_digit());
+    let route: Vec<_> = below
+        .iter()
+        .map(|&s| {
+            if is_number(s) {
+                "N"
+            } else if s == "N" {
+                "n"
+            } else {
+                s
+            }
+        })
+        .collect();
+    let by_body = |possible: &'static [Action], needs: &dyn Fn(&Object) -> Result<Vec<Need>, Objection>| {
+        request.body.map_or(Ok(Intent::Unread(possible)), |body| needs(&Object::parse(body)?).map(Intent::Write))
+    };
+    let named_ref = || decoded(&below.get(1..).unwrap_or_default().join("/"));
+    match (request.method, route.as_slice()) {
+        ("POST", ["git", "refs"]) => {
+            by_body(&[CreateBranch, PushTag], &|body| Need::for_ref(body.required("ref")?, Change::Create))
+        }
+        ("PATCH", ["git", "refs", _, ..]) => {
+            let name = named_ref()?;
+            let needs = || Need::for_ref(&name, Change::Move);
+            request.body.map_or(Ok(()), |body| agrees(body, &name))?;
+            Ok(if request.body.is_none() { Intent::Unread(possible(&needs()?)) } else { Intent::Write(needs()?) })
+        }
+        ("DELETE", ["git", "refs", _, ..]) if !request.has_body => {
+            Need::for_ref(&named_ref()?, Change::Delete).map(Intent::Write)
+        }
+        ("POST", ["git", "blobs" | "trees" | "commits"]) => Ok(Intent::only(PushBranch)),
+        ("POST", ["git", "tags"]) => Ok(Intent::only(PushTag)),
+        ("PUT" | "DELETE", ["contents", _, ..]) => by_body(&[PushBranch], &|body| {
+            Ok(vec![Need::of(PushBranch, body.text("branch")?.map_or(Ok(Branch::Unknown), short_or_full)?)])
+        }),
+        ("POST", ["pulls"]) => {
+            by_body(&[CreatePullRequest], &|body| Ok(vec![Need::of(CreatePullRequest, head(body, repository)?)]))
+        }
+        ("PATCH", ["pulls", "N"])
+        | ("POST" | "DELETE", ["pulls", "N", "requested_reviewers"] | ["issues", "N", "labels" | "assignees"]) => {
+            Ok(Intent::only(UpdatePullRequest))
+        }
+        ("PUT", ["pulls", "N", "update-branch"]) => {
+            Ok(Intent::Write(vec![Need::of(UpdatePullRequest, Branch::None), Need::of(PushBranch, Branch::Unknown)]))
+        }
+        ("POST", ["issues" | "pulls", "N", "comments"] | ["pulls", "N", "comments", "N", "replies"]) => {
+            Ok(Intent::only(Comment))
+        }
+        // An approving review can set off a merge.
+        ("POST", ["pulls", "N", "reviews"]) => by_body(&[Comment, MergePullRequest], &|body| {
+            let remarks = matches!(body.text("event")?, None | Some("COMMENT" | "REQUEST_CHANGES"));
+            Ok(vec![Need::of(if remarks { Comment } else { MergePullRequest }, Branch::None)])
+        }),
+        ("PUT", ["pulls", "N", "merge"]) => Ok(Intent::only(MergePullRequest)),
+        ("POST", ["merges"]) => by_body(&[MergePullRequest], &|body| {
+            let base = short_or_full(body.required("base")?)?;
+            Ok(vec![Need::of(MergePullRequest, Branch::None), Need::of(PushBranch, base)])
+        }),
+        ("PATCH", []) => Ok(Intent::only(Settings)),
+        ("POST" | "PUT" | "PATCH" | "DELETE", route) if is_setting(route) => Ok(Intent::only(Settings)),
+        _ => Err(Objection::method("no action of a capability covers this call")),
+    }
+}
+
+fn read(below: &[&str]) -> Result<Intent, Objection> {
+    let path = percent_decode_str(&below.join("/")).decode_utf8_lossy().to_ascii_lowercase();
+    let route: Vec<_> = path.split('/').map(|segment| segment.split(['.', ';']).next().unwrap_or(segment)).collect();
+    match route.as_slice() {
+        [first, ..] if first.contains('%') => Err(Objection::path("the path is encoded twice")),
+        ["compare", ..] if path.contains([':', '%']) => Err(Objection::path("the comparison names another repository")),
+        route if is_confidential(route) => Ok(Intent::only(Settings)),
+        _ => Ok(Intent::Read),
+    }
+}
+
+fn is_confidential(route: &[&str]) -> bool {
+    matches!(route, ["actions" | "codespaces" | "dependabot", section, ..] | [section, ..] if CONFIDENTIAL.contains(section))
+}
+
+fn is_setting(route: &[&str]) -> bool {
+    match route {
+        // A branch's name may hold slashes, and the word `protection`.
+        ["branches", _, "protection", rest @ ..] => rest.iter().all(|part| {
+            *part != "rename" && part.bytes().all(|b| b.is_ascii_lowercase() || b == b'_') && !part.is_empty()
+        }),
+        ["actions", "permissions", ..] => true,
+        [section, ..] => SETTINGS.contains(section) || is_confidential(route),
+        [] => false,
+    }
+}
+
+/// A ref's name in a path, where clients may encode its slashes.
+fn decoded(text: &str) -> Result<String, Objection> {
+    let name = percent_decode_str(text).decode_utf8().ok().filter(|name| !name.contains(['%', ';', '#']));
+    name.map(String::from).ok_or_else(|| Objection::path("a server could read the ref's name in more than one way"))
+}
+
+/// Some frameworks let a field of the body replace the path's parameter of the same name.
+fn agrees(body: &[u8], name: &str) -> Result<(), Objection> {
+    let same = Object::parse(body)?.text("ref")?.is_none_or(|other| name == other || name == format!("refs/{other}"));
+    if same { Ok(()) } else { Err(Objection::malformed("the body names another ref than the path")) }
+}
+
+fn possible(needs: &[Need]) -> &'static [Action] {
+    if needs.iter().any(|need| need.action == PushTag) { &[PushTag] } else { &[PushBranch] }
+}
+
+fn short_or_full(branch: &str) -> Result<Branch, Objection> {
+    Branch::named(branch.strip_prefix("refs/heads/").unwrap_or(branch))
+}
+
+/// The branch that a pull request proposes, which must be in the repository itself.
+fn head(body: &Object, repository: &str) -> Result<Branch, Objection> {
+    let (own, name) = repository.split_once('/').unwrap_or_default();
+    let head = body.required("head")?;
+    let (owner, branch) = head.split_once(':').unwrap_or((own, head));
+    let is_own = |other: &str| other.eq_ignore_ascii_case(repository) || other.eq_ignore_ascii_case(name);
+    if !owner.eq_ignore_ascii_case(own) || !body.text("head_repo")?.is_none_or(is_own) {
+        return Err(Objection::path("the pull request's head is in another repository"));
+    }
+    short_or_full(branch)
+}
