@@ -26,6 +26,7 @@
 
 mod authority;
 mod binary;
+mod control;
 mod door;
 mod http2;
 mod lab;

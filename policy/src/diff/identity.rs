@@ -2,7 +2,7 @@
 
 use super::settings::missing;
 use super::{Comparison, is_looser};
-use crate::{Capability, Credential, Environment, HostPattern, Rule};
+use crate::{Action, Capability, Credential, Environment, HostPattern, Rule};
 
 impl Comparison<'_> {
     pub(super) fn identity(&mut self) {
@@ -113,6 +113,9 @@ fn grants_all(old: &Capability, new: &Capability) -> bool {
     (&old.repository, &old.host, &old.api_host, &old.credential)
         == (&new.repository, &new.host, &new.api_host, &new.credential)
         && new.actions.iter().all(|action| old.actions.contains(action) && is_as_held(action))
+        // Any push that brings commits waits where `push_branch` does.
+        && (!new.actions.iter().any(|it| matches!(it, Action::CreateBranch | Action::PushTag))
+            || is_as_held(&Action::PushBranch))
         && (old.branches.is_empty()
             || (!new.branches.is_empty() && missing(&new.branches, &old.branches).next().is_none()))
         && !is_looser(old.expires_after_seconds, new.expires_after_seconds)

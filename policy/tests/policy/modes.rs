@@ -67,6 +67,8 @@ fn task_classes_cap_their_rules() {
         )
     };
     assert_invalid(of_class("pull-request", "") + &capability(""), "`require_approval_for` leaves out");
+    let creates = capability("").replace("[push_branch]", "[create_branch]");
+    assert_invalid(of_class("pull-request", "") + &creates, "`require_approval_for` leaves out");
     assert_invalid(of_class("test-and-patch", "") + &capability("push_branch"), "a capability");
     load(&(of_class("pull-request", "") + &capability("push_branch")));
 }

@@ -107,7 +107,7 @@ fn only_what_needs_it_is_decrypted() {
 
 #[test]
 fn opaque_bytes_never_skip_what_must_see_inside() {
-    let h2c = Request { upgrade: Some("h2c"), ..request("GET /") };
+    let h2c = Request { upgrade: Some("h2c"), ..request("GET /repos/a/b") };
     let open = allow("{host: ok.test, protocol: tcp}");
     assert_eq!((speak(&open, "ok.test", Wire::Opaque), word(send(&open, h2c))), ("allow", "allow"));
     for (rule, deny, identity) in [
@@ -122,7 +122,7 @@ fn opaque_bytes_never_skip_what_must_see_inside() {
         assert_eq!(connect(&policy, "ok.test").unwrap().handling, Handling::Inspect, "{rules} {identity}");
         assert_eq!(speak(&policy, "ok.test", Wire::Opaque), "protocol_not_allowed", "{rules} {identity}");
         assert_eq!(word(send(&policy, h2c)), "protocol_not_allowed", "{rules} {identity}");
-        assert_eq!(word(send(&policy, request("GET /"))), "allow", "{rules} {identity}");
+        assert_eq!(word(send(&policy, request("GET /repos/a/b"))), "allow", "{rules} {identity}");
     }
 }
 
@@ -171,7 +171,7 @@ fn a_capability_reaches_its_own_repository_only() {
         &[
             "POST /acme/docs.git/git-receive-pack",
             "POST /acme/docs/git-upload-pack",
-            "POST /api/v3/repos/acme/docs/pulls",
+            "GET /api/v3/repos/acme/docs/pulls",
         ],
     );
     assert_all(

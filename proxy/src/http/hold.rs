@@ -19,7 +19,12 @@ use crate::proxy::Proxy;
 use crate::stream::Stream;
 use crate::tls::Offer;
 
-pub(super) async fn hold(session: &Session, permit: &Permit, head: &Parts, mut source: Source) -> Result<Source, Refused> {
+pub(super) async fn hold(
+    session: &Session,
+    permit: &Permit,
+    head: &Parts,
+    mut source: Source,
+) -> Result<Source, Refused> {
     let push = if let Source::Read(replay) = &mut source { replay.push.take() } else { None };
     // The origin would close the connection that was dialled for the tunnel long before a person answers.
     drop(session.dialled.lock().take());

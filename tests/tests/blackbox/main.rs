@@ -9,7 +9,10 @@
 )]
 
 mod addresses;
+mod approvals;
+mod budgets;
 mod ca_folder;
+mod control;
 mod denials;
 mod dns;
 mod events;
@@ -28,6 +31,7 @@ mod reload;
 mod request_rules;
 mod schema;
 mod socks;
+mod source_control;
 mod streams;
 mod tunnels;
 mod upstream_proxy;

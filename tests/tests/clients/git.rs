@@ -7,10 +7,10 @@ use outgate_tests::{Lab, Request, Response, Value, json};
 
 use crate::site::{User, host, shell, writes};
 
-const SETTINGS: &str = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n";
+pub(crate) const SETTINGS: &str = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n";
 
 /// Runs git's own CGI program.
-fn backend(root: &Path, request: &Request) -> Response {
+pub(crate) fn backend(root: &Path, request: &Request) -> Response {
     let body = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&body, &request.body).unwrap();
     let header = |name| request.headers.get(name).unwrap_or_default();

@@ -9,6 +9,7 @@
 )]
 
 mod apt;
+mod capability;
 mod cargo;
 mod certificates;
 mod curl;

@@ -73,6 +73,11 @@ impl<'a> User<'a> {
     }
 
     #[track_caller]
+    pub(crate) fn controlled(lab: &'a Lab, manifest: &str) -> Self {
+        Self { lab, outgate: lab.controlled(manifest).start() }
+    }
+
+    #[track_caller]
     pub(crate) fn allow_instead(&self, rules: &[String]) {
         self.outgate.reload(|| self.lab.write("outgate.yaml", allow(rules)));
     }

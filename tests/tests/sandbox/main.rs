@@ -15,6 +15,7 @@ mod as_user {
 }
 
 mod as_root {
+    mod approvers;
     mod caller;
     mod lockdown;
     mod pod;

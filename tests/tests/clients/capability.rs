@@ -1,0 +1,122 @@
+//! Real git under a `source_control` capability, against `git http-backend`, which accepts any push.
+
+use outgate_tests::{Lab, Origin, allow, json};
+
+use crate::git::{SETTINGS, backend};
+use crate::site::{User, host, shell};
+
+const USUAL: &str = "actions: [create_branch, push_branch], branches: ['agent/*']";
+/// Large enough for git to probe first and then send chunks.
+const GROW: &str = "head -c 3000000 /dev/urandom >large; git add .; git commit -qm large";
+
+/// Two repositories on one host, and a clone of the first in `work`.
+fn forge(lab: &Lab, object_format: &str) -> Origin {
+    let (origin, root) = (host(lab, "git.test", 443), lab.path("git.test"));
+    origin.on(move |request| backend(&root, request));
+    lab.write(".gitconfig", format!("{SETTINGS}[receive]\nadvertisePushOptions = true\ncertNonceSeed = seed\n"));
+    let script = format!(
+        "git init -q --object-format={object_format} work; cd work; git commit -qm 1 --allow-empty
+         git commit -qm 2 --allow-empty; git remote add origin https://git.test/acme/site.git
+         for name in site vault; do git clone -q --bare . ../git.test/acme/$name.git; done
+         git commit -qm 3 --allow-empty"
+    );
+    shell(lab, &script).ok();
+    origin
+}
+
+fn manifest(origin: &Origin, keys: &str) -> String {
+    let place = "host: git.test, repository: acme/site, addresses: [127.0.0.0/8]";
+    allow(&[origin.rule("")]) + &format!("identity:\n  capabilities: [{{type: source_control, {place}, {keys}}}]\n")
+}
+
+fn refs(lab: &Lab) -> String {
+    shell(lab, "git -C git.test/acme/site.git for-each-ref --format='%(refname:short)=%(subject)' | xargs").ok()
+}
+
+#[test]
+fn git_pushes_its_branches_and_is_told_why_it_cannot_push_anything_else() {
+    for (object_format, http) in [("sha1", "HTTP/2"), ("sha256", "HTTP/1.1")] {
+        let lab = Lab::new();
+        let origin = forge(&lab, object_format);
+        let user = User::controlled(&lab, &manifest(&origin, USUAL));
+        let start = format!("git config --global http.version {http}; cd work;");
+        user.succeeds(&format!(
+            "{start} git push origin HEAD:agent/a HEAD:agent/b; {GROW}; git push origin HEAD:agent/a"
+        ));
+        user.succeeds(
+            "git clone --depth 1 https://git.test/acme/site.git shallow; cd shallow
+             git commit -qm shallow --allow-empty; git push origin HEAD:agent/c",
+        );
+
+        shell(&lab, &format!("cd work; {GROW}; git tag v1")).ok();
+        for (command, told) in [
+            ("push origin main", "[remote rejected] main -> main (outgate: 403 path_not_allowed: the branch main is"),
+            ("push origin HEAD:agent/d main", "[remote rejected] HEAD -> agent/d"),
+            ("push origin :agent/b", "do not include delete_branch"),
+            ("push origin v1", "do not include push_tag"),
+            ("push origin HEAD:refs/notes/x", "only refs under"),
+            ("push -o repo.private=false origin HEAD:agent/d", "do not include settings"),
+            ("push https://git.test/acme/vault.git HEAD:agent/d", "remote: outgate: 403 path_not_allowed"),
+            ("fetch https://git.test/acme/vault.git", "binds this host to acme/site"),
+        ] {
+            let finished = user.run(&format!("git -C work {command}"));
+            assert!(finished.code != Some(0) && finished.stderr.contains(told), "{command}: {finished:?}");
+        }
+        assert_eq!(refs(&lab), "agent/a=large agent/b=3 agent/c=shallow main=2\n");
+        assert!(!origin.seen().concat().contains("vault"));
+    }
+}
+
+#[test]
+fn the_refs_inside_a_signed_push_are_judged() {
+    let lab = Lab::new();
+    let origin = forge(&lab, "sha1");
+    let user = User::controlled(&lab, &manifest(&origin, USUAL));
+    shell(&lab, "ssh-keygen -q -t ed25519 -N '' -f key").ok();
+    let push = "git -C work -c gpg.format=ssh -c user.signingKey=$HOME/key push --signed origin";
+
+    assert!(user.run(&format!("{push} main")).exits(1).stderr.contains("the branch main is not"));
+    user.succeeds(&format!("{push} HEAD:agent/a"));
+
+    assert!(origin.last().body.windows(13).any(|text| text == b"push-cert-end"));
+    assert_eq!(refs(&lab), "agent/a=3 main=2\n");
+}
+
+#[test]
+fn a_large_push_takes_one_approval_which_shows_its_ref() {
+    let by_rule: fn(&Origin) -> String = |it| allow(&[it.rule("preset: git, access: publish, require_approval: true")]);
+    for manifest in
+        [|origin: &Origin| manifest(origin, &format!("{USUAL}, require_approval_for: [push_branch]")), by_rule]
+    {
+        let lab = Lab::new();
+        let origin = forge(&lab, "sha1");
+        let user = User::controlled(&lab, &manifest(&origin));
+        let commit = shell(&lab, &format!("cd work; {GROW}; git rev-parse HEAD")).ok();
+        let push = || user.run("git -C work push origin HEAD:agent/a");
+
+        assert!(lab.answering("reject", push).0.exits(1).stderr.contains("was rejected"));
+        assert_eq!(refs(&lab), "main=2\n");
+        let (pushed, waiting) = lab.answering("approve", push);
+
+        pushed.ok();
+        assert_eq!(waiting["changes"], json!([format!("create refs/heads/agent/a at {}", commit.trim())]));
+        assert_eq!(refs(&lab), "agent/a=large main=2\n");
+    }
+}
+
+#[test]
+fn the_same_push_goes_through_after_a_late_approval() {
+    let lab = Lab::new();
+    let origin = forge(&lab, "sha1");
+    let text = manifest(&origin, &format!("{USUAL}, require_approval_for: [push_branch]"));
+    let user = User::controlled(&lab, &text.replace("identity:", "  approvals: {timeout_seconds: 1}\nidentity:"));
+    let push = "git -C work push origin HEAD:agent/a";
+
+    let told = user.run(push).exits(1).stderr;
+    let (id, _) = lab.awaiting(0);
+    assert!(told.contains(&format!("approval_required: {id}")), "{told}");
+    lab.control(&["approve", &id]).ok();
+
+    user.succeeds(push);
+    assert_eq!(refs(&lab), "agent/a=3 main=2\n");
+}
