@@ -107,6 +107,7 @@ impl Tenant {
         self.term.adopt(&mut policy.policy, Some(&self.policy().manifest().run), Timestamp::now());
         self.live.store(Live::new(policy, Some(&self.live.load().meters)));
         self.review();
+        self.desk.changed.notify_waiters();
     }
 
     /// Ends all egress for good.

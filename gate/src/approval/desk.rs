@@ -16,7 +16,8 @@ use crate::tenant::Tenant;
 #[derive(Default)]
 pub(crate) struct Desk {
     entries: Mutex<Vec<Entry>>,
-    pub(super) changed: Notify,
+    /// An answer has come, or a reload that may ask for more of them.
+    pub(crate) changed: Notify,
     /// Requests that are being spooled or held, and the bytes of their bodies.
     pub(super) spools: AtomicUsize,
     pub(super) spooled: AtomicU64,

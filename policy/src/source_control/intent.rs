@@ -13,6 +13,8 @@ pub(super) enum Intent {
     Prelude,
     /// Only the body can tell. It will need one of these actions, if there are any.
     Unread(&'static [Action]),
+    /// The URL tells what it needs, but the body could say otherwise.
+    Unconfirmed(Vec<Need>),
     Write(Vec<Need>),
 }
 
@@ -42,6 +44,10 @@ impl Intent {
         Intent::Write(vec![Need::of(action, Branch::None)])
     }
 
+    pub(super) fn needs_body(&self) -> bool {
+        matches!(self, Intent::Unread(_) | Intent::Unconfirmed(_))
+    }
+
     /// How many people must approve, if the capability covers it.
     pub(super) fn approvers(&self, capability: &Capability) -> Result<u8, Objection> {
         let held = |action: &Action| capability.require_approval_for.contains(action);
@@ -53,7 +59,7 @@ impl Intent {
             Intent::Read => false,
             Intent::Prelude => lists_one_of(PUSHES).map(|()| false)?,
             Intent::Unread(actions) => lists_one_of(actions).map(|()| actions.iter().any(held))?,
-            Intent::Write(needs) => {
+            Intent::Unconfirmed(needs) | Intent::Write(needs) => {
                 for need in needs {
                     lists_one_of(&[need.action])?;
                     need.branch.check(&capability.branches)?;

@@ -35,7 +35,7 @@ impl Policy {
             let verdict = reaches(rule).map_err(|reason| (0, reason)).and_then(|()| {
                 let Some(request) = request else { return Ok((false, 0)) };
                 let intent = read(request, rule, capability).ok_or((1, Reason::PathNotAllowed))?;
-                let judged = intent.and_then(|it| Ok((matches!(it, Intent::Unread(_)), it.approvers(capability)?)));
+                let judged = intent.and_then(|it| Ok((it.needs_body(), it.approvers(capability)?)));
                 judged.map_err(|objection| (2, objection.reason))
             });
             match verdict {

@@ -50,9 +50,11 @@ pub(super) fn intent(request: &Request<'_>, below: &[&str], repository: &str) ->
         }
         ("PATCH", ["git", "refs", _, ..]) => {
             let name = named_ref()?;
-            let needs = || Need::for_ref(&name, Change::Move);
-            request.body.map_or(Ok(()), |body| agrees(body, &name))?;
-            Ok(if request.body.is_none() { Intent::Unread(possible(&needs()?)) } else { Intent::Write(needs()?) })
+            let needs = Need::for_ref(&name, Change::Move)?;
+            match request.body {
+                None => Ok(Intent::Unconfirmed(needs)),
+                Some(body) => agrees(body, &name).map(|()| Intent::Write(needs)),
+            }
         }
         ("DELETE", ["git", "refs", _, ..]) if !request.has_body => {
             Need::for_ref(&named_ref()?, Change::Delete).map(Intent::Write)
@@ -128,10 +130,6 @@ fn decoded(text: &str) -> Result<String, Objection> {
 fn agrees(body: &[u8], name: &str) -> Result<(), Objection> {
     let same = Object::parse(body)?.text("ref")?.is_none_or(|other| name == other || name == format!("refs/{other}"));
     if same { Ok(()) } else { Err(Objection::malformed("the body names another ref than the path")) }
-}
-
-fn possible(needs: &[Need]) -> &'static [Action] {
-    if needs.iter().any(|need| need.action == PushTag) { &[PushTag] } else { &[PushBranch] }
 }
 
 fn short_or_full(branch: &str) -> Result<Branch, Objection> {

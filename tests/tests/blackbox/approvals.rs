@@ -1,6 +1,6 @@
 //! Requests that wait for a person: what is shown, what an answer lets go, and what ends the wait.
 
-use outgate_tests::{Door, Lab, Origin, Outgate, Request, Response, Wire, allow, json};
+use outgate_tests::{Door, Lab, Origin, Outgate, Request, Response, Wire, allow, eventually, json};
 
 fn manifest(origin: &Origin, approvals: &str) -> String {
     allow(&[origin.rule("methods: [GET]"), origin.rule("require_approval: true")])
@@ -114,9 +114,9 @@ fn a_held_request_answers_to_a_reload_and_a_revocation() {
     let mut wire = begin(&outgate, write(&origin));
     let (id, _) = lab.awaiting(1);
 
-    rewrite("require_approval: 2");
+    rewrite("require_approval: true, approvers: 2");
+    eventually("the new number applies", || lab.listed("approvals")[0]["approvers"] == 2);
     lab.control(&["approve", &id]).ok();
-    outgate.event(json!({"action": "approved"}));
     assert!(lab.control(&["approve", &id]).exits(1).stderr.contains("different user"));
     rewrite("methods: [GET]");
     wire.response().assert_denied("method_not_allowed");
