@@ -48,10 +48,9 @@ impl Service {
         let handle = runtime.handle().clone();
         let _entered = handle.enter();
 
+        let control = flags.control.bind()?;
         let notary = Notary::new(&flags.receipt, &flags.log)?;
         let gate = gate(flags, &listeners, manifests.is_gateway(), notary.as_ref())?;
-        let control = flags.control.bind()?;
-        let gate = gate(flags, &listeners, manifests.is_gateway())?;
         let proxy = proxy(flags, &gate)?;
         let inspects = flags.ca.is_given() || manifests.initial.iter().any(|(_, policy)| policy.inspects());
         if inspects {

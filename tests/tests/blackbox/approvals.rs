@@ -114,7 +114,7 @@ fn a_held_request_answers_to_a_reload_and_a_revocation() {
     let mut wire = begin(&outgate, write(&origin));
     let (id, _) = lab.awaiting(1);
 
-    rewrite("require_approval: true, approvers: 2");
+    rewrite("require_approval: {approvers: 2}");
     eventually("the new number applies", || lab.listed("approvals")[0]["approvers"] == 2);
     lab.control(&["approve", &id]).ok();
     assert!(lab.control(&["approve", &id]).exits(1).stderr.contains("different user"));

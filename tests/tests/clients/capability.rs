@@ -1,11 +1,14 @@
 //! Real git under a `source_control` capability, against `git http-backend`, which accepts any push.
 
-use outgate_tests::{Lab, Origin, allow, json};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use outgate_tests::{Lab, Origin, Response, allow, json};
 
 use crate::git::{SETTINGS, backend};
 use crate::site::{User, host, shell};
 
 const USUAL: &str = "actions: [create_branch, push_branch], branches: ['agent/*']";
+const CANARY: &str = "canary-4Kd8Wm2Zq6Vb1Xs9Lt3";
 /// Large enough for git to probe first and then send chunks.
 const GROW: &str = "head -c 3000000 /dev/urandom >large; git add .; git commit -qm large";
 
@@ -29,6 +32,10 @@ fn manifest(origin: &Origin, keys: &str) -> String {
     allow(&[origin.rule("")]) + &format!("identity:\n  capabilities: [{{type: source_control, {place}, {keys}}}]\n")
 }
 
+fn controlled<'a>(lab: &'a Lab, manifest: &str) -> User<'a> {
+    User { lab, outgate: lab.controlled(manifest).env("REAL", CANARY).start() }
+}
+
 fn refs(lab: &Lab) -> String {
     shell(lab, "git -C git.test/acme/site.git for-each-ref --format='%(refname:short)=%(subject)' | xargs").ok()
 }
@@ -38,7 +45,7 @@ fn git_pushes_its_branches_and_is_told_why_it_cannot_push_anything_else() {
     for (object_format, http) in [("sha1", "HTTP/2"), ("sha256", "HTTP/1.1")] {
         let lab = Lab::new();
         let origin = forge(&lab, object_format);
-        let user = User::controlled(&lab, &manifest(&origin, USUAL));
+        let user = controlled(&lab, &manifest(&origin, USUAL));
         let start = format!("git config --global http.version {http}; cd work;");
         user.succeeds(&format!(
             "{start} git push origin HEAD:agent/a HEAD:agent/b; {GROW}; git push origin HEAD:agent/a"
@@ -71,7 +78,7 @@ fn git_pushes_its_branches_and_is_told_why_it_cannot_push_anything_else() {
 fn the_refs_inside_a_signed_push_are_judged() {
     let lab = Lab::new();
     let origin = forge(&lab, "sha1");
-    let user = User::controlled(&lab, &manifest(&origin, USUAL));
+    let user = controlled(&lab, &manifest(&origin, USUAL));
     shell(&lab, "ssh-keygen -q -t ed25519 -N '' -f key").ok();
     let push = "git -C work -c gpg.format=ssh -c user.signingKey=$HOME/key push --signed origin";
 
@@ -90,7 +97,7 @@ fn a_large_push_takes_one_approval_which_shows_its_ref() {
     {
         let lab = Lab::new();
         let origin = forge(&lab, "sha1");
-        let user = User::controlled(&lab, &manifest(&origin));
+        let user = controlled(&lab, &manifest(&origin));
         let commit = shell(&lab, &format!("cd work; {GROW}; git rev-parse HEAD")).ok();
         let push = || user.run("git -C work push origin HEAD:agent/a");
 
@@ -109,7 +116,7 @@ fn the_same_push_goes_through_after_a_late_approval() {
     let lab = Lab::new();
     let origin = forge(&lab, "sha1");
     let text = manifest(&origin, &format!("{USUAL}, require_approval_for: [push_branch]"));
-    let user = User::controlled(&lab, &text.replace("identity:", "  approvals: {timeout_seconds: 1}\nidentity:"));
+    let user = controlled(&lab, &text.replace("identity:", "  approvals: {timeout_seconds: 1}\nidentity:"));
     let push = "git -C work push origin HEAD:agent/a";
 
     let told = user.run(push).exits(1).stderr;
@@ -119,4 +126,33 @@ fn the_same_push_goes_through_after_a_late_approval() {
 
     user.succeeds(push);
     assert_eq!(refs(&lab), "agent/a=3 main=2\n");
+}
+
+#[test]
+fn a_pull_request_is_opened_with_a_lent_token_and_an_approval_for_each_write() {
+    let lab = Lab::new();
+    let (origin, root) = (forge(&lab, "sha1"), lab.path("git.test"));
+    let logins = [format!("Basic {}", STANDARD.encode(format!("x:{CANARY}"))), format!("Bearer {CANARY}")];
+    origin.on(move |request| match request.headers.get("authorization") {
+        Some(sent) if sent == logins[0] => backend(&root, request),
+        Some(sent) if sent == logins[1] => Response::new(201).body(r#"{"number": 1}"#),
+        _ => Response::new(401).header("WWW-Authenticate", "Basic realm=\"git\""),
+    });
+    let writes = "push_branch, create_pull_request";
+    let keys = format!("credential: key, actions: [create_branch, {writes}], require_approval_for: [{writes}]");
+    let credentials = "  credentials: [{name: key, source: {env: REAL}, variable: KEY}]\n";
+    let user = controlled(&lab, &(manifest(&origin, &keys) + credentials));
+    shell(&lab, &format!("cd work; {GROW}")).ok();
+
+    for script in [
+        "git -C work push https://x:$KEY@git.test/acme/site.git HEAD:agent/a",
+        r#"curl -fsS -H "Authorization: Bearer $KEY" https://git.test/api/v3/repos/acme/site/pulls \
+           -d '{"title": "Bump", "head": "agent/a", "base": "main"}'"#,
+    ] {
+        let (output, waiting) = lab.answering("approve", || user.succeeds(script));
+        user.outgate.event(json!({"kind": "request", "approval": waiting["id"], "credential": "key"}));
+        assert!(!format!("{output}{waiting}{:?}", user.outgate.events.all()).contains(CANARY));
+    }
+    assert_eq!(refs(&lab), "agent/a=large main=2\n");
+    assert_eq!(origin.last().path(), "/api/v3/repos/acme/site/pulls");
 }

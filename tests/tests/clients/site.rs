@@ -62,7 +62,7 @@ pub(crate) fn shell(lab: &Lab, script: &str) -> Finished {
 
 /// A user whose traffic goes through outgate.
 pub(crate) struct User<'a> {
-    lab: &'a Lab,
+    pub(crate) lab: &'a Lab,
     pub(crate) outgate: Outgate,
 }
 
@@ -70,11 +70,6 @@ impl<'a> User<'a> {
     #[track_caller]
     pub(crate) fn allowed(lab: &'a Lab, rules: &[String]) -> Self {
         Self { lab, outgate: lab.serve(&allow(rules)) }
-    }
-
-    #[track_caller]
-    pub(crate) fn controlled(lab: &'a Lab, manifest: &str) -> Self {
-        Self { lab, outgate: lab.controlled(manifest).start() }
     }
 
     #[track_caller]

@@ -12,7 +12,7 @@ fn two_users_of_the_group_approve_what_the_workload_cannot() {
     let lab = Lab::new();
     std::fs::set_permissions(lab.path(""), PermissionsExt::from_mode(0o755)).unwrap();
     let origin = lab.http("ok.test");
-    let run = Run::new(&lab, &allow(&[origin.rule("require_approval: true, approvers: 2")]));
+    let run = Run::new(&lab, &allow(&[origin.rule("require_approval: {approvers: 2}")]));
     let script = format!(
         "/dev/outgate/outgate approvals --control-socket control.sock; echo \"asked $?\"; rm control.sock; echo \"removed $?\"
          curl -sS -d data -w '\\n' {}",
