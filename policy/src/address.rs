@@ -99,17 +99,6 @@ impl AddressClass {
         }
         BLOCKS.iter().find(|(net, _)| net.contains(&address)).map_or(Reserved, |&(_, class)| class)
     }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Public => "public",
-            Private => "private",
-            Loopback => "loopback",
-            LinkLocal => "link-local",
-            Metadata => "cloud metadata",
-            Reserved => "reserved",
-        }
-    }
 }
 
 /// Whether a range that a rule names opens `address`. A range around a metadata address does not open it.

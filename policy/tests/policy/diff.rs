@@ -110,6 +110,11 @@ fn rules_may_be_split_joined_and_reworded() {
 #[test]
 fn a_widening_comes_with_an_example_and_its_reverse_only_narrows() {
     for (old, new, example) in [
+        (
+            "allow: [{host: a.test, preset: maven, paths: ['/**']}]",
+            "allow: [{host: a.test, preset: maven}]",
+            "/any//path",
+        ),
         ("allow: []", "allow: [{host: a.test}]", "GET https://a.test/"),
         ("allow: [{host: '*.a.test'}]", "allow: [{host: '**.a.test'}]", "GET https://any.name.a.test/"),
         (
