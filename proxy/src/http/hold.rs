@@ -26,8 +26,6 @@ pub(super) async fn hold(
     mut source: Source,
 ) -> Result<Source, Refused> {
     let push = if let Source::Read(replay) = &mut source { replay.push.take() } else { None };
-    // The origin would close the connection that was dialled for the tunnel long before a person answers.
-    drop(session.dialled.lock().take());
     let spooled = tokio::select! {
         biased;
         cut = permit.cut() => Err(permit.refuse_cut(cut)),

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use outgate_tests::{Lab, Origin, Response, allow, json};
 
-use crate::git::{SETTINGS, backend};
+use crate::git::{SETTINGS, backend, batch};
 use crate::site::{User, host, shell};
 
 const USUAL: &str = "actions: [create_branch, push_branch], branches: ['agent/*']";
@@ -16,12 +16,13 @@ const GROW: &str = "head -c 3000000 /dev/urandom >large; git add .; git commit -
 fn forge(lab: &Lab, object_format: &str) -> Origin {
     let (origin, root) = (host(lab, "git.test", 443), lab.path("git.test"));
     origin.on(move |request| backend(&root, request));
-    lab.write(".gitconfig", format!("{SETTINGS}[receive]\nadvertisePushOptions = true\ncertNonceSeed = seed\n"));
+    lab.write(".gitconfig", SETTINGS);
     let script = format!(
         "git init -q --object-format={object_format} work; cd work; git commit -qm 1 --allow-empty
          git commit -qm 2 --allow-empty; git remote add origin https://git.test/acme/site.git
          for name in site vault; do git clone -q --bare . ../git.test/acme/$name.git; done
-         git commit -qm 3 --allow-empty"
+         git commit -qm 3 --allow-empty; cd ../git.test/acme/site.git
+         git config receive.advertisePushOptions true; git config receive.certNonceSeed seed"
     );
     shell(lab, &script).ok();
     origin
@@ -87,6 +88,29 @@ fn the_refs_inside_a_signed_push_are_judged() {
 
     assert!(origin.last().body.windows(13).any(|text| text == b"push-cert-end"));
     assert_eq!(refs(&lab), "agent/a=3 main=2\n");
+}
+
+#[test]
+fn lfs_uploads_only_with_push_branch() {
+    let lab = Lab::new();
+    let (origin, objects, root) = (forge(&lab, "sha1"), host(&lab, "objects.test", 443), lab.path("git.test"));
+    origin.on(move |request| match request.path() {
+        "/acme/site.git/info/lfs/objects/batch" => batch(request),
+        path if path.contains("/info/lfs/") => Response::new(404),
+        _ => backend(&root, request),
+    });
+    let with = |keys| manifest(&origin, keys).replace(&origin.rule(""), &objects.rule(""));
+    let user = controlled(&lab, &with("actions: [create_branch]"));
+    shell(&lab, "cd work; git lfs install; git lfs track '*.bin'; echo weights >a.bin; git add .; git commit -qm lfs")
+        .ok();
+    let push = "git -C work push origin HEAD:agent/a";
+
+    user.run(push).exits(1);
+    user.outgate.event(json!({"detail": "the capability's actions do not include push_branch"}));
+    assert!(objects.seen().is_empty());
+    user.outgate.reload(|| lab.write("outgate.yaml", with(USUAL)));
+    user.succeeds(push);
+    assert_eq!(objects.last().body, b"weights\n");
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub(crate) fn backend(root: &Path, request: &Request) -> Response {
     })
 }
 
-fn batch(request: &Request) -> Response {
+pub(crate) fn batch(request: &Request) -> Response {
     let mut asked: Value = serde_json::from_slice(&request.body).unwrap();
     let operation = asked["operation"].as_str().unwrap().to_owned();
     for object in asked["objects"].as_array_mut().unwrap() {
