@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -55,7 +55,12 @@ pub(super) fn label(headers: &mut HeaderMap, body: &Replay) {
         kind.starts_with("application/") && kind.ends_with("json") && !kind.contains([';', ','])
     };
     let labels: Vec<_> = headers.get_all(CONTENT_TYPE).iter().map(is_json).collect();
-    if body.is_json() && labels != [true] {
+    if !body.is_json() {
+        return;
+    }
+    // It could name Content-Type as a header to drop, and a body with no type is a form to some servers.
+    headers.remove(CONNECTION);
+    if labels != [true] {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
 }

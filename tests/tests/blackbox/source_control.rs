@@ -80,6 +80,8 @@ fn listed_calls_arrive_and_no_other_does_even_under_report_only() {
         let as_form = pull(origin).header("Content-Type", "application/x-www-form-urlencoded");
         door.ask(&outgate, origin, as_form).assert_status(201);
         assert_eq!(origin.last().headers.all("content-type"), ["application/json"]);
+        outgate.https(origin).ask(pull(origin).header("Connection", "content-type")).assert_status(201);
+        assert_eq!(origin.last().headers.all("content-type"), ["application/json"]);
     });
 }
 
