@@ -122,7 +122,7 @@ impl Radix {
 
 /// The length of the unfinished word that `text` ends in: digits, escapes, and the breaks between wrapped lines.
 pub(crate) fn last_word(text: &[u8]) -> usize {
-    let in_word = |&&byte: &&u8| BASE64.value(byte) != NO_DIGIT || b"%\\.~".contains(&byte);
+    let in_word = |&&byte: &&u8| BASE64.value(byte) != NO_DIGIT || b"%\\&#;.~".contains(&byte);
     let line = |text: &[u8]| text.iter().rev().take_while(in_word).count();
     let mut rest = text.split_at(text.len() - line(text)).0;
     while let [before @ .., b'\r', b'\n'] | [before @ .., b'\n' | b'\r'] = rest {

@@ -12,18 +12,15 @@ pub struct Scrubber {
     needles: Arc<Needles>,
     /// The stream from the first open match on, as it came.
     window: Vec<u8>,
-    /// How much of the window a pause has let go.
+    /// How much of the window has been let go.
     given: usize,
-    /// How much of the window lies in a match that began before it.
-    covered: usize,
     /// Where in the window the first likely match begins.
     likely: usize,
-    has_masked: bool,
 }
 
 impl Scrubber {
     pub fn new(needles: Arc<Needles>) -> Self {
-        Self { needles, window: Vec::new(), given: 0, covered: 0, likely: 0, has_masked: false }
+        Self { needles, window: Vec::new(), given: 0, likely: 0 }
     }
 
     /// Scrubs a text that is complete in itself, and says whether it held anything.
@@ -33,29 +30,26 @@ impl Scrubber {
         !found.is_empty()
     }
 
-    /// Whether anything has been overwritten.
-    pub fn has_masked(&self) -> bool {
-        self.has_masked
-    }
-
     fn advance(&mut self, last: bool) -> Vec<u8> {
         let found = self.needles.search(&self.window, last);
         let open = found.open.filter(|_| !last).unwrap_or(self.window.len());
         self.likely = found.likely.unwrap_or(self.window.len()).saturating_sub(open);
         let rest = self.window.split_off(open);
         let mut safe = std::mem::replace(&mut self.window, rest);
-        mask(&mut safe, 0, self.covered);
+        let mut covered = 0;
         for (range, _) in found.whole {
-            self.has_masked = true;
             if range.start < open {
                 mask(&mut safe, range.start, range.end);
-                self.covered = self.covered.max(range.end);
+                covered = covered.max(range.end);
             } else {
                 self.likely = self.likely.min(range.start - open);
             }
         }
         safe.drain(..self.given.min(open));
-        (self.given, self.covered) = (self.given.saturating_sub(open), self.covered.saturating_sub(open));
+        let given = self.given.saturating_sub(open);
+        // Bytes that are overwritten whatever follows need not wait.
+        self.given = given.max(covered.saturating_sub(open));
+        safe.resize(safe.len() + self.given - given, MASK);
         safe
     }
 }
@@ -67,8 +61,7 @@ impl Sieve for Scrubber {
     }
 
     fn pause(&mut self) -> Vec<u8> {
-        let mut safe = self.window.get(self.given..self.likely).unwrap_or_default().to_vec();
-        mask(&mut safe, 0, self.covered.saturating_sub(self.given));
+        let safe = self.window.get(self.given..self.likely).unwrap_or_default().to_vec();
         self.given += safe.len();
         safe
     }

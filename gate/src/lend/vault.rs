@@ -97,6 +97,11 @@ impl Tenant {
         let loans = live.vault.iter().flat_map(|vault| &vault.loans);
         loans.filter_map(|loan| Some((loan.terms.variable.clone()?, loan.placeholder.clone()))).collect()
     }
+
+    /// Whether a text holds the real value of one of its credentials.
+    pub fn lends(&self, text: &[u8]) -> bool {
+        self.live.load().vault.as_ref().is_some_and(|vault| vault.known().secrets.find(text).is_some())
+    }
 }
 
 impl Vault {

@@ -13,6 +13,7 @@ mod approvals;
 mod budgets;
 mod ca_folder;
 mod control;
+mod credentials;
 mod denials;
 mod dns;
 mod events;

@@ -12,6 +12,7 @@ mod apt;
 mod capability;
 mod cargo;
 mod certificates;
+mod credentials;
 mod curl;
 mod git;
 mod go;

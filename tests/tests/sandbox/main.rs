@@ -6,6 +6,7 @@ mod launch;
 
 mod as_user {
     mod clients;
+    mod credentials;
     mod escapes;
     mod files;
     mod network;

@@ -107,12 +107,15 @@ fn announce(manifest: &Manifest) {
 }
 
 fn environment(manifest: &Manifest, service: &Service, proxy: SocketAddr, files: &Files) -> Variables {
-    let mut variables = Variables::inherit(&manifest.identity, env::vars_os());
+    let tenants = service.gate().tenants();
+    // The same secret is often exported under a second name.
+    let is_harmless = |(_, value): &(_, OsString)| !tenants.iter().any(|tenant| tenant.lends(value.as_encoded_bytes()));
+    let mut variables = Variables::inherit(&manifest.identity, env::vars_os().filter(is_harmless));
     let has_bundle = files.shared.iter().any(|(name, _)| name == paths::BUNDLE);
     for (name, value) in client_variables(proxy, has_bundle.then_some(Path::new(SHARED))) {
         variables.set(name, &value);
     }
-    for (name, placeholder) in service.gate().tenants().iter().flat_map(|tenant| tenant.placeholders()) {
+    for (name, placeholder) in tenants.iter().flat_map(|tenant| tenant.placeholders()) {
         variables.set(&name, &placeholder);
     }
     let temporary = variables.get("TMPDIR").map_or_else(|| "/tmp".into(), PathBuf::from);
