@@ -148,14 +148,12 @@ impl Ticket {
 
     pub(crate) fn record(&self, state: &State, event: Event) {
         let (client, live) = (&self.client, &state.terms.live);
-        let mut event = client.label(event);
+        let detail = state.end.as_ref().map_or(event.detail, |(_, detail)| detail.clone());
+        let mut event = client.label(Event { detail, ..event });
         (event.time, event.decision) = (Timestamp::now(), Some(Decision::Allow));
         event.manifest_sha256 = Some(Arc::clone(&live.sha256));
         match (&state.end, state.terms.pass) {
-            (Some((cause, detail)), _) => {
-                cause.mark(&mut event);
-                event.detail.clone_from(detail);
-            }
+            (Some((cause, _)), _) => cause.mark(&mut event),
             (None, Pass::Tolerated(denial)) if event.kind != Kind::Close => {
                 event = explained(&live.policy, &Question { address: None, ..self.question(state) }, denial, event);
                 event.decision = Some(Decision::WouldDeny);

@@ -2,6 +2,8 @@
 
 use zeroize::Zeroizing;
 
+use crate::blocks::{BLOCK, gather};
+
 /// What the text at some place stands for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Unit {
@@ -16,6 +18,7 @@ pub(crate) fn leads(byte: u8) -> bool {
     matches!(byte, b'%' | b'\\' | b'&')
 }
 
+#[inline]
 pub(crate) fn read(text: &[u8]) -> Unit {
     let Some((&first, rest)) = text.split_first() else { return Unit::Short };
     let escape = match (first, rest) {
@@ -68,17 +71,41 @@ fn entity(rest: &[u8]) -> Option<Unit> {
     Some(Unit::Byte(byte, length + 2))
 }
 
+/// Visits, in order, every escape and every line break within ASCII text, and a few places that are neither.
+pub(crate) fn each_suspect(text: &[u8], mut visit: impl FnMut(usize)) {
+    // With no branch, the compiler tests a block at once. The second byte clears most of what binary data would show.
+    let is_suspect = |first: u8, second: u8| {
+        let leads = (first == b'%') | (first == b'\\') | (first == b'&') | (first == b'\n') | (first == b'\r');
+        leads & ((second as i8 > 0x20) | (second == b'\n'))
+    };
+    let (firsts, seconds) = (text.as_chunks::<BLOCK>().0, text.get(1..).unwrap_or_default().as_chunks::<BLOCK>().0);
+    for (block, (firsts, seconds)) in firsts.iter().zip(seconds).enumerate() {
+        let mut marks = [0; BLOCK];
+        for ((mark, &first), &second) in marks.iter_mut().zip(firsts).zip(seconds) {
+            *mark = u8::from(is_suspect(first, second));
+        }
+        let mut bits = gather(&marks);
+        while bits != 0 {
+            visit(block * BLOCK + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
+    }
+    let rest = text.array_windows().enumerate().skip(seconds.len() * BLOCK);
+    rest.filter(|&(_, &[first, second])| is_suspect(first, second)).for_each(|(at, _)| visit(at));
+}
+
 /// Writes `text` to `plain` with its escapes read, and says whether it had any. If not, `plain` is of no use.
 pub(crate) fn unescape(text: &[u8], plain: &mut Vec<u8>) -> bool {
     plain.clear();
+    plain.reserve(text.len());
     let mut done = 0;
-    for at in memchr::memchr3_iter(b'%', b'\\', b'&', text) {
+    each_suspect(text, |at| {
         if let (Some(before), Some(Unit::Byte(byte, length @ 2..))) = (text.get(done..at), text.get(at..).map(read)) {
             plain.extend_from_slice(before);
             plain.push(byte);
             done = at + length;
         }
-    }
+    });
     if done > 0 {
         plain.extend_from_slice(text.get(done..).unwrap_or_default());
     }

@@ -12,9 +12,11 @@
 //! assert_eq!(scrubber.push(b"ect%2Dhorse!").unwrap(), b"***************!");
 //! ```
 
+mod blocks;
 pub mod bounds;
 mod escape;
 mod formats;
+mod groups;
 mod inflate;
 mod needles;
 mod patterns;

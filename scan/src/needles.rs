@@ -11,9 +11,9 @@ use zeroize::Zeroizing;
 
 use crate::bounds::{SECRET_BYTES, SLIGHT_BYTES};
 use crate::escape::{self, Unit};
+use crate::groups::{GROUP, Groups, fold};
 
 /// The text is sampled in groups of four bytes. One of them lies within the first `SAMPLED` bytes of any match.
-const GROUP: usize = 4;
 const SAMPLED: usize = 2 * GROUP - 1;
 /// A match that the end of the text cuts off before a whole group can be read begins within this many bytes of it.
 const TAIL: usize = 48;
@@ -21,12 +21,12 @@ const TAIL: usize = 48;
 type Wiped = Zeroizing<Vec<u8>>;
 
 pub struct Needles {
-    /// Each spelling, with the place of its value among those given.
+    /// Each spelling, with the place of its value among those given. They are sorted by their initials.
     spellings: Vec<(Wiped, usize)>,
-    /// One bit for the hash of each group that begins in the first four bytes of a spelling.
-    filter: Zeroizing<Vec<u64>>,
-    /// Those groups, sorted: the hash, the spelling, and the group's offset in it.
-    groups: Zeroizing<Vec<(u16, usize, usize)>>,
+    /// The groups that begin in the first four bytes of a spelling.
+    groups: Groups,
+    /// Whether any spelling has this byte, once folded.
+    alphabet: Wiped,
 }
 
 /// What a text holds.
@@ -59,17 +59,12 @@ impl Needles {
                 }
             }
         }
-        let mut filter = Zeroizing::new(vec![0; 1 << 10]);
-        let mut groups = Zeroizing::new(Vec::with_capacity(GROUP * spellings.len()));
-        for (index, (spelling, _)) in spellings.iter().enumerate() {
-            for (offset, group) in spelling.array_windows().take(GROUP).enumerate() {
-                let hash = hash(*group);
-                filter.get_mut(usize::from(hash >> 6)).into_iter().for_each(|word| *word |= 1 << (hash & 63));
-                groups.push((hash, index, offset));
-            }
+        spellings.sort_by_key(initial);
+        let mut alphabet = Wiped::new(vec![0; 256]);
+        for &byte in spellings.iter().flat_map(|(spelling, _)| spelling.iter()) {
+            alphabet.get_mut(usize::from(fold(byte))).into_iter().for_each(|is_used| *is_used = 1);
         }
-        groups.sort_unstable();
-        Self { spellings, filter, groups }
+        Self { groups: Groups::new(spellings.iter().map(|(spelling, _)| &spelling[..])), alphabet, spellings }
     }
 
     /// The most bytes that a match takes up when every byte of a plain value is escaped, or none of an encoded one.
@@ -88,31 +83,50 @@ impl Needles {
         if self.spellings.is_empty() {
             return found;
         }
-        for (index, group) in text.as_chunks::<GROUP>().0.iter().enumerate() {
-            let hash = hash(*group);
-            if self.may_hold(hash) {
-                self.try_groups(hash, text, |offset| (index * GROUP).checked_sub(offset), &mut found);
+        for (index, &group) in text.as_chunks::<GROUP>().0.iter().enumerate() {
+            if self.groups.may_hold(group) {
+                self.try_groups(group, text, |offset| (index * GROUP).checked_sub(offset), &mut found);
             }
         }
         let mut plain_from = 0;
-        for at in memchr::memchr3_iter(b'%', b'\\', b'&', text) {
-            if text.get(at..).is_some_and(|rest| matches!(escape::read(rest), Unit::Byte(_, 2..))) {
+        escape::each_suspect(text, |at| {
+            let (byte, length) = match text.get(at..).map(escape::read) {
+                Some(Unit::Byte(byte, length)) => (byte, length),
+                _ => return,
+            };
+            let is_break = matches!(byte, b'\r' | b'\n');
+            if length == 1 && !is_break {
+                return;
+            }
+            // A match may begin with an escape, but not with a line break.
+            let needed = if is_break { text.get(at.wrapping_sub(1)) } else { Some(&byte) };
+            if needed.is_some_and(|&byte| self.alphabet.get(usize::from(fold(byte))) == Some(&1)) {
                 self.search_before(text, at.saturating_sub(SAMPLED - 1).max(plain_from)..at, &mut found);
-                plain_from = at + 1;
             }
-        }
-        for at in memchr::memchr_iter(b'\n', text) {
-            let at = at - usize::from(text.get(at.wrapping_sub(1)) == Some(&b'\r'));
-            self.search_before(text, at.saturating_sub(SAMPLED - 1)..at, &mut found);
-        }
-        for (start, &byte) in text.iter().enumerate().skip(text.len().saturating_sub(TAIL)).filter(|_| !last) {
-            for (index, (spelling, _)) in self.spellings.iter().enumerate() {
-                if escape::leads(byte) || spelling.first().is_some_and(|&first| fold(first) == fold(byte)) {
-                    self.try_at(index, text, start, &mut found);
-                }
-            }
+            plain_from = at + 1;
+        });
+        if !last {
+            self.search_tail(text, &mut found);
         }
         found
+    }
+
+    /// Finds the open matches that are still too short for sampling.
+    fn search_tail(&self, text: &[u8], found: &mut Found) {
+        for (start, &byte) in text.iter().enumerate().skip(text.len().saturating_sub(TAIL)) {
+            let escaped = match text.get(start..).map(escape::read) {
+                Some(Unit::Byte(escaped, length)) => (length > 1).then_some(escaped),
+                _ => {
+                    found.open = Some(found.open.map_or(start, |open| open.min(start)));
+                    None
+                }
+            };
+            for first in std::iter::once(byte).chain(escaped).map(fold) {
+                let [from, to] =
+                    [u8::lt, u8::le].map(|is| self.spellings.partition_point(|it| is(&initial(it), &first)));
+                (from..to).for_each(|index| self.try_at(index, text, start, found));
+            }
+        }
     }
 
     /// Finds the matches that sampling misses, as they begin in the `plain` bytes before an escape or a line break.
@@ -133,22 +147,20 @@ impl Needles {
             }
         });
         let (mut group, mut count) = (0u32, 0);
-        for byte in text.get(plain.clone()).unwrap_or_default().iter().copied().chain(unescaped.take(GROUP)) {
-            (group, count) = (group >> 8 | u32::from(fold(byte)) << 24, count + 1);
-            if count >= GROUP && self.may_hold(mix(group)) {
-                self.try_groups(mix(group), text, |offset| (offset == 0).then(|| plain.start + count - GROUP), found);
+        let mut add = |byte: u8| {
+            (group, count) = (group >> 8 | u32::from(byte) << 24, count + 1);
+            if count >= GROUP && self.groups.may_hold(group.to_le_bytes()) {
+                let start = plain.start + count - GROUP;
+                self.try_groups(group.to_le_bytes(), text, |offset| (offset == 0).then_some(start), found);
             }
-        }
-    }
-
-    fn may_hold(&self, hash: u16) -> bool {
-        self.filter.get(usize::from(hash >> 6)).is_some_and(|word| word >> (hash & 63) & 1 == 1)
+        };
+        text.get(plain.clone()).unwrap_or_default().iter().copied().for_each(&mut add);
+        unescaped.take(GROUP).for_each(add);
     }
 
     #[cold]
-    fn try_groups(&self, hash: u16, text: &[u8], start: impl Fn(usize) -> Option<usize>, found: &mut Found) {
-        let from = self.groups.partition_point(|group| group.0 < hash);
-        for &(_, index, offset) in self.groups.iter().skip(from).take_while(|group| group.0 == hash) {
+    fn try_groups(&self, group: [u8; GROUP], text: &[u8], start: impl Fn(usize) -> Option<usize>, found: &mut Found) {
+        for (index, offset) in self.groups.places(group) {
             if let Some(start) = start(offset) {
                 self.try_at(index, text, start, found);
             }
@@ -160,6 +172,13 @@ impl Needles {
         let earliest = |known: &mut Option<usize>| *known = Some(known.map_or(start, |known| known.min(start)));
         // A value may hold what looks like an escape, so it is also compared as it stands.
         let as_it_stands = |text: &[u8]| text.first().map_or(Unit::Short, |&byte| Unit::Byte(byte, 1));
+        let differs_at_once =
+            |(&wanted, &byte): (&u8, &u8)| !escape::leads(byte) && byte >= b' ' && fold(wanted) != fold(byte);
+        if !text.first().is_some_and(|&byte| escape::leads(byte))
+            && spelling.get(1).zip(text.get(1)).is_some_and(differs_at_once)
+        {
+            return;
+        }
         for comparison in [compare(spelling, text, as_it_stands), compare(spelling, text, escape::read)] {
             match comparison {
                 Comparison::Differs => {}
@@ -193,6 +212,10 @@ fn compare(spelling: &[u8], text: &[u8], read: impl Fn(&[u8]) -> Unit) -> Compar
     Comparison::Whole(at)
 }
 
+fn initial((spelling, _): &(Wiped, usize)) -> u8 {
+    spelling.first().copied().map_or(0, fold)
+}
+
 fn spellings_of(value: &[u8]) -> Vec<Wiped> {
     let mut sent = vec![Wiped::new(value.to_vec()), escape::percent_encoded(value)];
     sent.extend(in_base64(value));
@@ -212,30 +235,4 @@ fn in_base64(value: &[u8]) -> [Wiped; 3] {
         let digits = Zeroizing::new(STANDARD_NO_PAD.encode(&padded));
         Wiped::new(digits.as_bytes().get((8 * before).div_ceil(6)..8 * padded.len() / 6).unwrap_or_default().to_vec())
     })
-}
-
-fn hash(group: [u8; GROUP]) -> u16 {
-    mix(u32::from_le_bytes(group.map(fold)))
-}
-
-fn mix(folded: u32) -> u16 {
-    (folded.wrapping_mul(0x9e37_79b1) >> 16) as u16
-}
-
-/// Makes equal what differs only by case, by base64's alphabet, or by a form's spelling of a space.
-#[expect(clippy::indexing_slicing, reason = "a byte indexes a table of 256")]
-fn fold(byte: u8) -> u8 {
-    static FOLDED: [u8; 256] = {
-        let (mut table, mut byte) = ([0; 256], 0);
-        while byte < 256 {
-            table[byte] = match byte as u8 {
-                b'-' | b' ' => b'+',
-                b'_' => b'/',
-                other => other.to_ascii_lowercase(),
-            };
-            byte += 1;
-        }
-        table
-    };
-    FOLDED[usize::from(byte)]
 }

@@ -7,7 +7,9 @@ use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::pool::Pool;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
+use regex_syntax::hir::{Class, Hir, HirKind};
 
+use crate::blocks;
 use crate::formats::FORMATS;
 
 pub struct Patterns {
@@ -18,6 +20,10 @@ pub struct Patterns {
     /// Tells whether a text could go on to be a match, which a search does not.
     stepper: DFA,
     caches: Pool<Cache, Box<dyn Fn() -> Cache + Send + Sync>>,
+    /// Whether a match can begin with each byte.
+    initials: Vec<bool>,
+    /// Whether matches are all ASCII, so that most of any binary data can be passed over.
+    is_ascii: bool,
     /// The length of the shortest match.
     pub(crate) shortest: usize,
 }
@@ -55,9 +61,15 @@ impl Patterns {
         let config =
             DFA::config().match_kind(MatchKind::All).unicode_word_boundary(true).skip_cache_capacity_check(true);
         let stepper = DFA::builder().configure(config).build_from_nfa(automaton)?;
-        let cached = stepper.clone();
+        let (cached, mut cache) = (stepper.clone(), stepper.create_cache());
+        let mut begins = |byte| {
+            let contexts = [&[byte][..], &[b'a', byte], &[b' ', byte], &[b'\n', byte], &[b'\r', byte]];
+            contexts.iter().any(|text| survives(&stepper, &mut cache, text, text.len() - 1))
+        };
         Ok(Self {
             names: patterns.iter().map(|&(name, _)| name.to_owned()).collect(),
+            initials: (0..=u8::MAX).map(&mut begins).collect(),
+            is_ascii: exact.iter().all(is_ascii),
             shortest: exact.iter().filter_map(|tree| tree.properties().minimum_len()).min().unwrap_or(0),
             exact: searcher.build_many_from_hir(&exact)?,
             caseless: searcher.build_many_from_hir(&caseless)?,
@@ -68,23 +80,45 @@ impl Patterns {
 
     /// The name of a pattern that matches within `span`. The text around it counts for `\b`, `^` and `$`.
     pub(crate) fn find(&self, text: &[u8], span: Range<usize>, ignore_case: bool) -> Option<&str> {
-        text.get(span.clone())?;
+        let (searched, mut at) = (text.get(..span.end).filter(|_| span.start <= span.end)?, span.start);
         let regex = if ignore_case { &self.caseless } else { &self.exact };
-        let found = regex.search_half(&Input::new(text).span(span).earliest(true))?;
+        let search = |span: Range<usize>| regex.search_half(&Input::new(text).span(span).earliest(true));
+        let found = loop {
+            if !self.is_ascii {
+                break search(span)?;
+            }
+            let run = blocks::next_ascii(searched, at, self.shortest)?;
+            at = run.end;
+            if let Some(found) = search(run) {
+                break found;
+            }
+        };
         self.names.get(found.pattern().as_usize()).map(String::as_str)
     }
 
     /// The first of `starts` from which the rest of the text could be the beginning of a match.
     pub(crate) fn open(&self, text: &[u8], mut starts: Range<usize>) -> Option<usize> {
         let mut cache = self.caches.get();
-        starts.find(|&start| {
-            let Some(rest) = text.get(start..) else { return false };
-            let input = Input::new(text).range(start..).anchored(Anchored::Yes);
-            let Ok(first) = self.stepper.start_state_forward(&mut cache, &input) else { return false };
-            let step = |state, &byte| {
-                self.stepper.next_state(&mut cache, state, byte).ok().filter(|next| !next.is_dead() && !next.is_quit())
-            };
-            rest.iter().try_fold(first, step).is_some()
-        })
+        let may_begin = |byte: &u8| self.initials.get(usize::from(*byte)) == Some(&true);
+        starts.find(|&start| text.get(start).is_some_and(may_begin) && survives(&self.stepper, &mut cache, text, start))
+    }
+}
+
+/// Whether a match that begins at `start` is still possible at the end of the text.
+fn survives(stepper: &DFA, cache: &mut Cache, text: &[u8], start: usize) -> bool {
+    let Some(rest) = text.get(start..) else { return false };
+    let input = Input::new(text).range(start..).anchored(Anchored::Yes);
+    let Ok(first) = stepper.start_state_forward(cache, &input) else { return false };
+    let step =
+        |state, &byte| stepper.next_state(cache, state, byte).ok().filter(|next| !next.is_dead() && !next.is_quit());
+    rest.iter().try_fold(first, step).is_some()
+}
+
+fn is_ascii(tree: &Hir) -> bool {
+    match tree.kind() {
+        HirKind::Literal(literal) => literal.0.is_ascii(),
+        HirKind::Class(Class::Unicode(class)) => class.is_ascii(),
+        HirKind::Class(Class::Bytes(class)) => class.is_ascii(),
+        other => other.subs().iter().all(is_ascii),
     }
 }

@@ -2,127 +2,108 @@
 //!
 //! A run is decoded once. Beginning at a later digit gives the same bits shifted, which is much cheaper to compute.
 
+use crate::blocks;
 use crate::bounds::WRAPPED_LINE_BYTES;
 
-const NO_DIGIT: u8 = 0xff;
-/// Zero digits between runs. They decode to NUL bytes, which end a word.
+/// Between runs. It decodes to NUL bytes, which end a word.
 const GAP: [u8; 4] = [0; 4];
 
-pub(crate) struct Radix {
-    bits: usize,
-    values: [u8; 256],
-}
-
-pub(crate) static BASE64: Radix = Radix::new(
-    6,
-    [
-        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",
-        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_",
-    ],
-);
-pub(crate) static HEX: Radix = Radix::new(4, [b"0123456789abcdef", b"0123456789ABCDEF"]);
-
-/// Room to decode in.
-#[derive(Clone, Default)]
-pub(crate) struct Scratch {
-    digits: Vec<u8>,
-    bytes: Vec<u8>,
-}
-
-#[expect(clippy::indexing_slicing, reason = "a byte indexes a table of 256, and the alphabets are constants")]
-impl Radix {
-    const fn new(bits: usize, [usual, other]: [&[u8]; 2]) -> Self {
-        let (mut values, mut digit) = ([NO_DIGIT; 256], 0);
-        while digit < usual.len() {
-            values[usual[digit] as usize] = digit as u8;
-            values[other[digit] as usize] = digit as u8;
-            digit += 1;
-        }
-        Self { bits, values }
-    }
-
-    fn value(&self, byte: u8) -> u8 {
-        self.values[usize::from(byte)]
-    }
-}
-
-impl Radix {
-    /// Shows `look` each way to read the runs that stand for `least` bytes or more, until it finds something.
-    /// A reading begins and ends with a gap, except where a run touches that end of the text.
-    pub(crate) fn readings<T>(
-        &self,
-        text: &[u8],
-        least: usize,
-        Scratch { digits, bytes }: &mut Scratch,
-        mut look: impl FnMut(&[u8]) -> Option<T>,
-    ) -> Option<T> {
-        self.collect(text, (8 * least).div_ceil(self.bits), digits);
-        if digits.is_empty() {
-            return None;
-        }
-        let length = digits.len() * self.bits / 8;
-        digits.extend(GAP);
-        bytes.clear();
-        if self.bits == 4 {
-            bytes.extend(digits.as_chunks().0.iter().map(|[high, low]| high << 4 | low));
-        } else {
-            bytes.resize(digits.len() / 4 * 3, 0);
-            for (three, [a, b, c, d]) in bytes.as_chunks_mut().0.iter_mut().zip(digits.as_chunks().0) {
-                *three = [a << 2 | b >> 4, b << 4 | c >> 2, c << 6 | d];
-            }
-        }
-        let shifts: &[u32] = if self.bits == 4 { &[4] } else { &[2, 4, 6] };
-        look(bytes.get(..length)?).or_else(|| {
+/// Shows `look` each way to read the runs that stand for `least` bytes or more, until it finds something.
+/// A reading begins and ends with a gap, except where a run touches that end of the text.
+pub(crate) fn readings<T>(text: &[u8], least: usize, mut look: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
+    let mut shifted = |bytes: &[u8], length: usize, shifts: &[u32]| {
+        look(bytes.get(..length).filter(|bytes| !bytes.is_empty())?).or_else(|| {
             shifts.iter().find_map(|&shift| {
-                digits.clear();
-                let pairs = bytes.iter().zip(bytes.get(1..)?);
-                digits.extend(pairs.map(|(high, low)| high << shift | low >> (8 - shift)));
-                look(digits.get(..length)?)
+                let pairs = bytes.iter().zip(bytes.get(1..=length)?);
+                look(&pairs.map(|(high, low)| high << shift | low >> (8 - shift)).collect::<Vec<_>>())
             })
         })
+    };
+    let base64 = runs(text, (4 * least).div_ceil(3), is_base64);
+    // Hex digits are base64 digits too, so there is no need to go through all of the text again.
+    let hex = runs(&base64, 2 * least, is_hex);
+    if base64.is_empty() {
+        return None;
     }
+    shifted(&decode_base64(&base64), base64.len() * 3 / 4, &[2, 4, 6])
+        .or_else(|| shifted(&decode_hex(&hex), hex.len() / 2, &[4]))
+}
 
-    fn collect(&self, text: &[u8], least: usize, digits: &mut Vec<u8>) {
-        digits.clear();
-        let mut at = 0;
-        // Looking at a run's far end first passes over most of a text that has none.
-        while let Some(candidate) = text.get(at..at + least) {
-            if let Some(other) = candidate.iter().rposition(|&byte| self.value(byte) == NO_DIGIT) {
-                at += other + 1;
-                continue;
-            }
-            if digits.is_empty() && at > 0 {
-                digits.extend(GAP);
-            }
-            loop {
-                let rest = text.get(at..).unwrap_or_default();
-                let (line, after) = rest.split_at(self.run(rest));
-                digits.extend(line.iter().map(|&byte| self.value(byte)));
-                at += line.len();
-                // The text may begin in the middle of a line.
-                let is_wrapped = line.len() >= WRAPPED_LINE_BYTES || at == line.len();
-                match after {
-                    [b'\n', ..] if is_wrapped => at += 1,
-                    [b'\r', b'\n', ..] if is_wrapped => at += 2,
-                    [] | [b'\r'] => return,
-                    _ => break,
-                }
-            }
-            digits.extend(GAP);
+/// The runs of `least` digits or more, with their wrapped lines joined.
+fn runs(text: &[u8], least: usize, is_digit: impl Fn(u8) -> bool + Copy) -> Vec<u8> {
+    let (mut runs, mut at) = (Vec::new(), 0);
+    while let Some(start) = blocks::next_run(text, at, least, is_digit) {
+        at = start;
+        if runs.is_empty() && at > 0 {
+            runs.extend(GAP);
         }
+        loop {
+            let rest = text.get(at..).unwrap_or_default();
+            let (line, after) = rest.split_at(blocks::run(rest, is_digit));
+            runs.extend_from_slice(line);
+            at += line.len();
+            // The text may begin in the middle of a line.
+            let is_wrapped = line.len() >= WRAPPED_LINE_BYTES || at == line.len();
+            match after {
+                [b'\n', ..] if is_wrapped => at += 1,
+                [b'\r', b'\n', ..] if is_wrapped => at += 2,
+                [] | [b'\r'] => return runs,
+                _ => break,
+            }
+        }
+        runs.extend(GAP);
     }
+    runs
+}
 
-    /// The number of digits that `text` begins with.
-    fn run(&self, text: &[u8]) -> usize {
-        let all_digits = |eight: &&[u8; 8]| eight.iter().fold(0, |all, &byte| all | self.value(byte)) != NO_DIGIT;
-        let whole = 8 * text.as_chunks().0.iter().take_while(all_digits).count();
-        whole + text.iter().skip(whole).take_while(|&&byte| self.value(byte) != NO_DIGIT).count()
+// These have no branch and no table, so that the compiler does many bytes at once.
+
+fn is_base64(byte: u8) -> bool {
+    within(byte | 0x20, b'a', 26) | within(byte, b'/', 11) | (byte == b'+') | (byte == b'-') | (byte == b'_')
+}
+
+fn is_hex(byte: u8) -> bool {
+    within(byte | 0x20, b'a', 6) | within(byte, b'0', 10)
+}
+
+fn within(byte: u8, first: u8, count: u8) -> bool {
+    byte.wrapping_sub(first) < count
+}
+
+/// A gap's worth of zeros follows the bytes, for the last of them to be shifted.
+fn decode_base64(digits: &[u8]) -> Vec<u8> {
+    let only = |holds: bool, value: u8| value & u8::from(holds).wrapping_neg();
+    let value = |&byte: &u8| {
+        only(within(byte, b'A', 26), byte.wrapping_sub(b'A'))
+            | only(within(byte, b'a', 26), byte.wrapping_sub(b'a' - 26))
+            | only(within(byte, b'0', 10), byte.wrapping_add(52 - b'0'))
+            | only((byte == b'+') | (byte == b'-'), 62)
+            | only((byte == b'/') | (byte == b'_'), 63)
+    };
+    let mut values = Vec::with_capacity(digits.len() + 16);
+    values.extend(digits.iter().map(value));
+    values.extend([0; 16]);
+    let mut bytes = vec![0; values.len() / 8 * 6];
+    for (six, eight) in bytes.as_chunks_mut::<6>().0.iter_mut().zip(values.as_chunks().0) {
+        let sixes = u64::from_be_bytes(*eight);
+        let twelves = (sixes & 0x3f00_3f00_3f00_3f00) >> 2 | sixes & 0x003f_003f_003f_003f;
+        let halves = (twelves & 0x0fff_0000_0fff_0000) >> 4 | twelves & 0x0000_0fff_0000_0fff;
+        let [_, _, whole @ ..] = (halves >> 32 << 24 | halves & 0xff_ffff).to_be_bytes();
+        *six = whole;
     }
+    bytes
+}
+
+fn decode_hex(digits: &[u8]) -> Vec<u8> {
+    let value = |byte: u8| (byte & 15) + 9 * (byte >> 6);
+    let (pairs, odd) = digits.as_chunks();
+    let last = odd.first().map_or(0, |&high| value(high) << 4);
+    pairs.iter().map(|&[high, low]| value(high) << 4 | value(low)).chain([last]).collect()
 }
 
 /// The length of the unfinished word that `text` ends in: digits, escapes, and the breaks between wrapped lines.
 pub(crate) fn last_word(text: &[u8]) -> usize {
-    let in_word = |&&byte: &&u8| BASE64.value(byte) != NO_DIGIT || b"%\\&#;.~".contains(&byte);
+    let in_word = |&&byte: &&u8| is_base64(byte) || b"%\\&#;.~".contains(&byte);
     let line = |text: &[u8]| text.iter().rev().take_while(in_word).count();
     let mut rest = text.split_at(text.len() - line(text)).0;
     while let [before @ .., b'\r', b'\n'] | [before @ .., b'\n' | b'\r'] = rest {

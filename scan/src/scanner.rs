@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::bounds::{DECODED_BYTES, MATCH_BYTES, SLIGHT_BYTES, SLIGHT_WORD_BYTES};
-use crate::radix::{self, BASE64, HEX, Scratch};
-use crate::{Needles, Patterns, Sieve, escape};
+use crate::{Needles, Patterns, Sieve, escape, radix};
 
 /// What to look for.
 #[derive(Clone)]
@@ -73,7 +72,7 @@ impl Sought {
             let span = before..text.len().saturating_sub(after);
             self.patterns.iter().find_map(|patterns| patterns.find(text, span.clone(), ignore_case))
         };
-        let (mut plain, mut scratch) = (Vec::new(), Scratch::default());
+        let mut plain = Vec::new();
         let escaped = escape::unescape(text, &mut plain);
         // An escape that the end cuts in two is not what it seems.
         let torn = plain.iter().rev().take(6).position(|&byte| escape::leads(byte)).filter(|_| reading.goes_on);
@@ -86,8 +85,7 @@ impl Sought {
                     || unescaped.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect::<Vec<_>>();
                 (reading.is_form && text.contains(&b'+')).then(|| look(&spaced(), false, 1))?
             })
-            .or_else(|| BASE64.readings(unescaped, least, &mut scratch, |decoded| look(decoded, false, 2)))
-            .or_else(|| HEX.readings(unescaped, least, &mut scratch, |decoded| look(decoded, false, 2)));
+            .or_else(|| radix::readings(unescaped, least, |decoded| look(decoded, false, 2)));
         found.map(|name| Hit::Pattern(name.to_owned()))
     }
 }

@@ -58,7 +58,7 @@ fn spellings(text: &str, lead: usize) -> Vec<String> {
         each_byte(text, |byte| format!("{byte:02X}")),
         wrapped(&each_byte(&longer, |byte| format!("{byte:02x}")), "\n"),
         STANDARD.encode(&longer),
-        format!("{}{}", "x".repeat(lead % 4), URL_SAFE_NO_PAD.encode(text)),
+        format!("{}{}", "/".repeat(lead % 4), URL_SAFE_NO_PAD.encode(text)),
         signs(&STANDARD.encode(&longer), |byte| format!("%{byte:02X}")),
         wrapped(&STANDARD.encode(&longer), "\r\n"),
         wrapped(&STANDARD.encode(&longer), "\\n"),
@@ -161,6 +161,15 @@ fn the_end_of_a_piece_is_not_the_end_of_a_word() {
     for text in [format!("{CUSTOMER}9 {filler}"), format!("x{CUSTOMER} {filler}")] {
         assert_eq!(sift(scanner(), text.as_bytes(), &[1], false).1, None);
     }
+}
+
+#[test]
+fn a_pattern_beyond_ascii_is_found_among_binary_data() {
+    let patterns = vec![Patterns::new([("name", "(?i)müller gmbh")]).unwrap().into()];
+    let text = [&[0xff; 100], "MÜLLER GmbH".as_bytes(), &[0xff; 100]].concat();
+    let scanner = Scanner::new(Sought { patterns, ..SOUGHT.clone() }, false);
+    assert_eq!(sift(scanner, &text, &[1], false), (vec![0xff; 100], Some(Hit::Pattern("name".into()))));
+    assert!(SOUGHT.find(&[&[0xff; 61], CUSTOMER.as_bytes(), &[0xff; 61]].concat()).is_some());
 }
 
 #[test]

@@ -1,22 +1,23 @@
 //! What scrubbing and scanning cost on one core, in MB/s: `cargo run --release -p outgate-benches --bin scanning`.
 //!
-//! Each figure is the best of several passes over 8 MB, given in the 16 KiB pieces that TLS delivers. The status is 1
-//! if a figure is below the aim.
+//! Each figure is the best of several passes over 8 MB, given in the 16 KiB pieces that TLS delivers and timed by the
+//! thread's processor time. The status is 1 if a figure is below the aim.
 
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use outgate_scan::{Needles, Patterns, Scanner, Scrubber, Sieve, Sought};
+use rustix::time::{ClockId, clock_gettime};
 
 const AIM: f64 = 500.0;
 const BYTES: usize = 8_000_000;
 const PIECE: usize = 16 << 10;
-const PASSES: usize = 15;
+const PASSES: usize = 7;
 
 fn main() -> anyhow::Result<ExitCode> {
     let mut random = Random(6);
@@ -59,12 +60,16 @@ fn main() -> anyhow::Result<ExitCode> {
 }
 
 fn pass(sieve: &mut dyn Sieve, input: &[u8]) -> anyhow::Result<Duration> {
-    let (start, mut passed, alarm) = (Instant::now(), 0, |hit| anyhow!("a false alarm: {hit:?}"));
+    let (start, mut passed, alarm) = (processor_time()?, 0, |hit| anyhow!("a false alarm: {hit:?}"));
     for piece in input.chunks(PIECE) {
         passed += black_box(sieve.push(piece).map_err(alarm)?).len();
     }
     ensure!(passed + sieve.finish().map_err(alarm)?.len() == input.len(), "bytes were lost");
-    Ok(start.elapsed())
+    Ok(processor_time()? - start)
+}
+
+fn processor_time() -> anyhow::Result<Duration> {
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }
 
 /// What an agent sends to a model: prose and code in JSON strings, with their escapes, and some digests.
