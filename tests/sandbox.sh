@@ -31,7 +31,7 @@ if [ "${1-}" = --inside ]; then
 fi
 
 cd "$(dirname "$0")/.."
-tools=$(tests/install.sh chromium curl git go ip java javac unshare \
+tools=$(tests/install.sh chromium curl git go ip java javac openssl unshare \
     deb:nftables deb:nodejs deb:openssh-client deb:openssh-server deb:postgresql deb:python3)
 
 # The unprivileged user may be unable to read the checkout, so all that it runs is copied.

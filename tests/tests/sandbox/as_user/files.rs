@@ -176,3 +176,30 @@ fn a_user_without_a_home_still_gets_a_log_and_a_ca() {
     assert_eq!(finished.stdout, "hello");
     assert_eq!(crate::launch::events(&finished).last().unwrap()["detail"], "exit status 0");
 }
+
+#[test]
+fn a_credential_is_lent_while_its_sources_the_signing_key_and_the_receipt_are_out_of_reach() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    lab.write("token", "canary-from-a-file");
+    lab.write("mint.sh", "echo minted-by-a-command");
+    finish(&mut crate::launch::bare(&lab, &sh("openssl genpkey -algorithm ed25519 -out signing.key"))).ok();
+    let manifest = outgate_tests::allow(&[origin.rule("")])
+        + "identity:\n  credentials:\n\
+           \x20 - {name: a, source: {file: token}, variable: A, hosts: [ok.test]}\n\
+           \x20 - {name: b, source: {env: REAL}, variable: B, hosts: [ok.test]}\n\
+           \x20 - {name: c, source: {command: [sh, mint.sh]}, variable: C, hosts: [ok.test]}\n";
+    let run = Run::new(&lab, &manifest).flags(&["--receipt", "receipt.json", "--signing-key", "signing.key"]);
+    let attempts = any_of(&[
+        "cat token",
+        "env | grep canar[y]",
+        "echo >>mint.sh",
+        "cat signing.key",
+        "ln -sf token receipt.json",
+        "echo >>receipt.json",
+    ]);
+    let script = format!("{attempts} curl -sS -H \"Authorization: Bearer $A\" {}", origin.url("/"));
+    assert_eq!(finish(run.command(&sh(&script)).env("REAL", "canary-from-a-variable")).ok(), "hello");
+    assert_eq!(origin.last().headers.get("authorization"), Some("Bearer canary-from-a-file"));
+    assert!(lab.read("receipt.json").contains("signatures"));
+}
