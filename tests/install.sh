@@ -22,8 +22,10 @@ source_of() {
     java | javac) echo "debian default-jdk-headless" ;;
     musl-gcc) echo "debian musl-tools" ;;
     mvn) echo "debian maven" ;;
+    promtool) echo "debian prometheus" ;;
     unshare) echo "debian util-linux" ;;
     cargo-deny | coredns | etcd | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
+    duckdb) echo "conda duckdb-cli" ;;
     go) echo "conda go-nocgo" ;;
     helm) echo "conda kubernetes-helm" ;;
     kube-apiserver | kube-controller-manager | kube-scheduler) echo "conda kubernetes-server" ;;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::signs::Threat;
 use crate::{Decision, Event, Kind};
 
-const OCSF_VERSION: &str = "1.5.0";
+const OCSF_VERSION: &str = "1.8.0";
 
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
 

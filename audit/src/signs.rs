@@ -146,7 +146,9 @@ impl Signs {
         let domain = self.domains.get(name)?;
         let is_flood = domain.refused.len() >= REFUSED_NAMES;
         let is_tunnel = is_flood || domain.blatant || domain.encoded.len() >= ENCODED_NAMES;
-        let is_part = encoded_length(host) > 0 || (only_looked_up && (is_flood || host.starts_with("**.")));
+        // Now and then encoded data reads like a word, but beside its like its length gives it away.
+        let is_long = host.split(['.', '-']).any(|word| word.len() >= ENCODED_LABEL);
+        let is_part = is_long || (only_looked_up && (is_flood || host.starts_with("**.")));
         (is_tunnel && is_part).then_some(name)
     }
 

@@ -111,7 +111,7 @@ impl Learner<'_> {
             return Some((format!("**.{domain}"), Threat::DnsTunnelling.title()));
         }
         let causes = [
-            (seen.hostile, "it drew a secret, or led to a metadata service"),
+            (seen.hostile, "another request to it looks like an attack"),
             (self.signs.is_rebound(host), Threat::Rebinding.title()),
             (only_looked_up && seen.absent, "the name does not exist"),
             (only_looked_up && encoded_length(host) > 0, "the name looks encoded, and was only looked up"),

@@ -185,3 +185,43 @@ impl Tally {
 fn row<K: Ord, V: Default>(rows: &mut BTreeMap<K, V>, key: K) -> Option<&mut V> {
     (rows.len() < RECEIPT_ROWS || rows.contains_key(&key)).then(|| rows.entry(key).or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn totals(events: impl IntoIterator<Item = Event>) -> Totals {
+        let mut tally = Tally::default();
+        events.into_iter().for_each(|event| tally.add(&Entry { event, link: Link::to(b"") }));
+        tally.totals().unwrap()
+    }
+
+    fn request(host: String, decision: Decision) -> Event {
+        Event { kind: Kind::Request, host: Some(host), decision: Some(decision), ..Event::default() }
+    }
+
+    #[test]
+    fn totals_stay_exact_when_a_list_is_full_and_the_other_lists_keep_their_room() {
+        let flood =
+            (0..RECEIPT_ROWS + 10).map(|n| Event { count: Some(2), ..request(format!("n{n}"), Decision::Deny) });
+        let totals = totals(flood.chain([request("ok.test".into(), Decision::Allow)]));
+        assert_eq!((totals.denials.len(), totals.unlisted["denials"]), (RECEIPT_ROWS, 20));
+        assert_eq!((totals.network_denials, totals.hosts_reached.len()), (2 * (RECEIPT_ROWS as u64 + 10), 1));
+    }
+
+    #[test]
+    fn a_credential_counts_where_it_was_sent_and_an_approval_where_it_was_decided() {
+        let lent = |decision| Event { credential: Some("key".into()), ..request("ok.test".into(), decision) };
+        let approval = |action| Event { approver: Some("uid:7".into()), ..Event::lifecycle(action) };
+        let closed = Event { kind: Kind::Close, ..lent(Decision::Allow) };
+        let totals = totals([
+            lent(Decision::Allow),
+            closed,
+            lent(Decision::Deny),
+            approval("approval_requested"),
+            approval("approved"),
+        ]);
+        assert_eq!(totals.credentials_used["key"], 1);
+        assert_eq!(Vec::from_iter(totals.approvals.iter().map(|one| one.approver.as_deref())), [Some("uid:7")]);
+    }
+}

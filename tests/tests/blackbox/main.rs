@@ -30,6 +30,7 @@ mod operation;
 mod redirects;
 mod reload;
 mod request_rules;
+mod review;
 mod schema;
 mod socks;
 mod source_control;

@@ -11,6 +11,7 @@ mod as_user {
     mod files;
     mod network;
     mod process;
+    mod receipt;
     mod terminal;
     pub(crate) mod verify;
 }

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Holds logs, reports, receipts and the walk in docs/review.md to the programs that users bring to them. It installs
+# those, then runs where there is no route out. Arguments go to the test binary, as a filter; --install only installs.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tools=$(tests/install.sh chromium curl duckdb ip openssl promtool unshare uv)
+python=$(dirname "$tools")/ocsf
+if [ ! -e "$python/ready" ]; then
+    "$tools/uv" venv --quiet --clear "$python"
+    "$tools/uv" pip install --quiet --python "$python" ocsf-json-schema==1.2.0 jsonschema
+    touch "$python/ready"
+fi
+[ "${1-}" != --install ] || exit 0
+
+executable() { sed -n "s/.*\"name\":\"$1\".*\"executable\":\"\([^\"]*\)\".*/\1/p"; }
+json=--message-format=json-render-diagnostics
+binary=${OUTGATE:-$(cargo build --workspace --bins $json | executable outgate)}
+suite=$(cargo test --workspace --test tools --no-run $json | executable tools)
+OUTGATE=$binary PATH=$python/bin:$tools:$PATH tests/isolated.sh "$suite" "$@"
