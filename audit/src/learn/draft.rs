@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use outgate_policy::{HOST_ALIAS, Host, HostPattern, Preset};
+use outgate_policy::{HOST_ALIAS, Host, HostPattern, Preset, Question};
 use serde_json::{Map, Value, json};
 
 use super::observe::{Port, Seen, Use};
@@ -48,7 +48,8 @@ impl Learner<'_> {
             return Vec::new();
         }
         let is_name = !matches!(pattern, HostPattern::Net(_));
-        if !seen.private.is_empty() && !self.options.private {
+        let may_open = self.options.private || self.opens_already(&host, &seen);
+        if !seen.private.is_empty() && !may_open {
             let cause = format!("it resolves to {}, which --private would open", joined(&seen.private));
             self.aside.note(&host, &cause, seen.count);
         }
@@ -66,10 +67,7 @@ impl Learner<'_> {
             (shapes.is_empty(), "It was only looked up, so its port is a guess."),
             (seen.denied > 0, "It was denied, so the work may need more than the log shows."),
             (!is_name, "An address, not a name: find out whose it is."),
-            (
-                !seen.private.is_empty() && !self.options.private,
-                "Its address is not public and stays closed; see below.",
-            ),
+            (!seen.private.is_empty() && !may_open, "Its address is not public and stays closed; see below."),
         ];
         if shapes.is_empty() {
             shapes.push(Shape::new(443, json!({}), "look-up", seen.lookups));
@@ -83,7 +81,7 @@ impl Learner<'_> {
                 keys.insert("ports".to_owned(), json!(ports));
             }
             keys.extend(more.as_object().cloned().unwrap_or_default());
-            if self.options.private && is_name && !seen.private.is_empty() {
+            if may_open && is_name && !seen.private.is_empty() {
                 keys.insert("addresses".to_owned(), json!(seen.private));
             }
             keys.extend(record_types.take().map(|types| ("dns_types".to_owned(), json!(types))));
@@ -92,6 +90,17 @@ impl Learner<'_> {
             Draft { host: host.clone(), keys, count, notes, samples }
         });
         drafts.collect()
+    }
+
+    /// Whether the base opens this host's private addresses on these ports, so that a new rule only repeats them.
+    fn opens_already(&self, host: &str, seen: &Seen) -> bool {
+        let Ok(host) = Host::parse(host) else { return false };
+        let opens = |port, address| {
+            let question = Question { port: Some(port), address: Some(address), ..Question::new(&host) };
+            self.base.judge(&question, seen.last).is_ok()
+        };
+        !seen.ports.is_empty()
+            && seen.ports.keys().all(|&port| seen.private.iter().all(|&address| opens(port, address)))
     }
 
     /// Why a host gets no rule, and the name to list that under.

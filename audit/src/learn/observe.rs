@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use outgate_policy::{AddressClass, HOST_ALIAS, Host, HostPattern, Preset, Reason};
 
 use super::paths::Paths;
@@ -18,6 +19,7 @@ const MOST_ADDRESSES: usize = 16;
 #[derive(Default)]
 pub(super) struct Seen {
     pub(super) count: u64,
+    pub(super) last: Timestamp,
     pub(super) lookups: u64,
     pub(super) denied: u64,
     /// The resolver said that there is no such name.
@@ -79,7 +81,13 @@ impl Learner<'_> {
             (_, Some(reason)) if !is_mendable(reason) => return Err(reason.as_str()),
             _ => {}
         }
-        // A `close` names no scheme that its opening did not, so the verdict on the one is that on the other.
+        let is_internal = class.is_some_and(|class| class != AddressClass::Public) && host.to_string() != HOST_ALIAS;
+        let needs_opening = address.filter(|&address| is_internal && self.base.guard_address(address).is_err());
+        // Even an allowed event tells where a name leads, which a new rule for that name must open too.
+        if let Some(address) = needs_opening {
+            let private = &mut self.seen(host.clone())?.private;
+            private.extend((private.len() < MOST_ADDRESSES).then_some(address));
+        }
         match event.replay_to(self.base, &host, event.address) {
             Ok(_) if event.is_refusal() && event.manifest_sha256.as_deref() == Some(self.base.sha256()) => {
                 return Err("denied for a limit, or for a query, body or header that the log leaves out");
@@ -88,8 +96,6 @@ impl Learner<'_> {
             Err(denial) if !is_mendable(denial.reason) => return Err(denial.reason.as_str()),
             Err(_) => {}
         }
-        let is_internal = class.is_some_and(|class| class != AddressClass::Public) && host.to_string() != HOST_ALIAS;
-        let needs_opening = address.filter(|&address| is_internal && self.base.guard_address(address).is_err());
         if event.reason == Some(Reason::ProtocolNotAllowed) && event.suggestion.is_none() && event.method.is_none() {
             return Err("a protocol that outgate does not carry");
         }
@@ -97,9 +103,7 @@ impl Learner<'_> {
             return Err("a DNS record type that can carry data");
         }
         let mut entries = self.entries;
-        let seen = self.seen(host)?;
-        seen.private.extend(needs_opening.filter(|_| seen.private.len() < MOST_ADDRESSES));
-        let outcome = seen.note(event, &mut entries);
+        let outcome = self.seen(host)?.note(event, &mut entries);
         self.entries = entries;
         outcome
     }
@@ -136,6 +140,7 @@ impl Seen {
             }
         }
         add(&mut self.count, times);
+        self.last = self.last.max(event.time);
         add(&mut self.denied, if event.decision == Some(Decision::Deny) { times } else { 0 });
         Ok(())
     }

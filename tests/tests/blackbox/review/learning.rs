@@ -44,6 +44,9 @@ fn live_work_runs_again_under_what_was_learned_from_it() {
 
     let (text, said) = learn(&lab, &[]);
     assert!(!text.contains("addresses:") && said.contains("127.0.0.1, which --private would open"), "{text}");
+    // A manifest that opens an address has asked for it already.
+    learn(&lab, &["-m", "outgate.yaml"]);
+    assert_verdicts(&lab, &[&format!("yes POST {} --resolves-to 127.0.0.1", api.url("/v1/builds"))]);
     let (text, _) = learn(&lab, &["--private"]);
     assert!(!text.contains("s3cret") && !text.contains("Set aside"), "{text}");
     let mut outgate = lab.serve(&text);
