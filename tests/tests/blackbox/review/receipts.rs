@@ -48,6 +48,30 @@ fn it_tallies_a_run_exactly() {
 }
 
 #[test]
+fn it_names_the_credentials_and_approvals_that_were_used() {
+    let lab = Lab::new();
+    let (origin, placeholder) = (lab.https("ok.test"), "outgate_0123456789abcdef0123456789abcdef01234567");
+    let lent = "identity: {credentials: [{name: key, source: {env: REAL}, variable: KEY, hosts: [ok.test]}]}\n";
+    let launch = lab.controlled(&(allow(&[origin.rule("require_approval: true")]) + lent));
+    let launch = launch.env("REAL", "canary-7Hq2Lm9Xv4Tz8Rw1Bd6").env("OUTGATE_PLACEHOLDER_KEY", placeholder);
+    let mut outgate = launch.args(&["--receipt", "receipt", "--log", "log"]).start();
+    let post = || {
+        outgate
+            .https(&origin)
+            .ask(origin.request("POST", "/").header("Authorization", &format!("Bearer {placeholder}")))
+    };
+    lab.answering("reject", post).0.assert_denied("approval_required");
+    let (_, waiting) = lab.answering("approve", post);
+    outgate.stop();
+    let receipt = show(&lab);
+    assert_eq!(receipt["credentials_used"], json!({"key": 1}));
+    assert_eq!(super::column(&receipt["approvals"], "action"), ["rejected", "approved"]);
+    assert_eq!(receipt["approvals"][1]["payload_sha256"], waiting["payload_sha256"]);
+    assert!(!lab.read("receipt").contains("canary"));
+    verify(&lab, &[]).ok();
+}
+
+#[test]
 fn every_edited_dropped_moved_repeated_or_cut_event_is_noticed() {
     let lab = Lab::new();
     let lines = run(&lab);
