@@ -16,7 +16,7 @@ use outgate_policy::Policy;
 
 use crate::manifest::load::{Source, load_file};
 
-pub(super) const POLL: Duration = Duration::from_millis(250);
+pub(crate) const POLL: Duration = Duration::from_millis(250);
 /// A manifest that failed is tried again this often, as the fault may lie in a file that it names.
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -40,7 +40,7 @@ struct Watched {
 }
 
 /// Files that are read together.
-pub(super) struct Files {
+pub(crate) struct Files {
     paths: Vec<PathBuf>,
     read: Vec<Option<Stamp>>,
     polled: Vec<Option<Stamp>>,
@@ -173,13 +173,13 @@ impl Watched {
 
 impl Files {
     /// Call it before reading them.
-    pub(super) fn new(paths: Vec<PathBuf>) -> Self {
+    pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
         let read = stamps(&paths);
         Self { polled: read.clone(), read, paths }
     }
 
     /// Whether they differ from what was read, and are as they were at the last call.
-    pub(super) fn has_changed(&mut self) -> bool {
+    pub(crate) fn has_changed(&mut self) -> bool {
         let before = std::mem::replace(&mut self.polled, stamps(&self.paths));
         before == self.polled && before != self.read
     }

@@ -1,0 +1,92 @@
+//! Injects one pod, or one template of a pod. Whatever goes by our names in it is thrown away and made anew, so a pod
+//! gains nothing by looking injected.
+
+use std::cell::RefCell;
+
+use serde_json::Value;
+
+use crate::field::{Field, edit, entry, list, name};
+use crate::guard::Guard;
+use crate::sidecar::{self, Placeholders};
+use crate::{Error, Manifest, Settings, names, workload};
+
+pub(crate) const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+
+pub(crate) struct Injector<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) manifest: &'a Manifest,
+    pub(crate) config_map: &'a str,
+}
+
+impl Injector<'_> {
+    /// Returns warnings. `path` leads from the document to `pod`, for messages.
+    pub(crate) fn inject(&self, pod: &mut Value, path: &str) -> Result<Vec<String>, Error> {
+        let is_workload = |list: &str, name: &str| list != "initContainers" || !names::is_our_container(name);
+        let mut warnings = self.examine(pod, path, true, &is_workload)?;
+        let placeholders = Placeholders::of(pod).renewed(self.manifest)?;
+        warnings.extend(self.adapt(pod, &placeholders, &is_workload));
+
+        edit(pod, &["spec", "initContainers"], |containers| {
+            containers.retain(|container| !names::is_our_container(name(container)));
+            containers.splice(..0, sidecar::containers(self.settings, self.manifest, &placeholders));
+        });
+        edit(pod, &["spec", "volumes"], |volumes| {
+            volumes.retain(|volume| !names::is_our_volume(name(volume)));
+            volumes.extend(sidecar::volumes(self.manifest, self.config_map));
+        });
+        *entry(pod, &["metadata", "labels", names::SIDECAR_LABEL]) = "true".into();
+        Ok(warnings)
+    }
+
+    /// Treats the ephemeral containers that `before` lacks as any other. The rest of a running pod cannot change.
+    pub(crate) fn admit_ephemeral(&self, pod: &mut Value, before: &Value) -> Result<Vec<String>, Error> {
+        let known = list(before, "/spec/ephemeralContainers");
+        let is_new =
+            |list: &str, new: &str| list == "ephemeralContainers" && known.iter().all(|known| name(known) != new);
+        let mut warnings = self.examine(pod, "", false, &is_new)?;
+        warnings.extend(self.adapt(pod, &Placeholders::of(pod), &is_new));
+        Ok(warnings)
+    }
+
+    /// Reads every field that is edited afterwards, so no edit meets a value of the wrong type.
+    fn examine(&self, pod: &Value, path: &str, whole: bool, chosen: &Chosen) -> Result<Vec<String>, Error> {
+        let (refusals, mut warnings) = (RefCell::default(), Vec::new());
+        let mut guard = Guard { manifest: self.manifest, warnings: &mut warnings };
+        let pod = Field::new(pod, path, &refusals);
+        let spec = pod.get("spec");
+        if whole {
+            pod.get("metadata").get("labels").keys();
+            guard.pod(&spec);
+        }
+        if spec.get("containers").items().is_empty() {
+            spec.get("containers").refuse("a pod needs a container");
+        }
+        for list in CONTAINER_LISTS {
+            let containers = spec.get(list).items();
+            let containers = containers.iter().filter(|container| chosen(list, container.get("name").text()));
+            containers.for_each(|container| guard.container(container));
+        }
+        let refusals = refusals.take();
+        if refusals.is_empty() { Ok(warnings) } else { Err(Error::Refused(refusals)) }
+    }
+
+    fn adapt(&self, pod: &mut Value, placeholders: &Placeholders, chosen: &Chosen) -> Vec<String> {
+        let (earlier, mut warnings) = (Placeholders::of(pod), Vec::new());
+        let has_user = pod.pointer("/spec/securityContext/runAsUser").is_some_and(|user| !user.is_null());
+        let user = self.settings.workload_uid;
+        for list in CONTAINER_LISTS {
+            let containers = pod.pointer_mut(&format!("/spec/{list}")).and_then(Value::as_array_mut);
+            for container in containers.into_iter().flatten().filter(|container| chosen(list, name(container))) {
+                let mut remarks = workload::connect(container, self.manifest, placeholders, &earlier);
+                if self.manifest.is_strict() && workload::confine(container, (!has_user).then_some(user)) {
+                    remarks.push(format!("securityContext.runAsUser is not set, so it will run as user {user}"));
+                }
+                warnings.extend(remarks.iter().map(|remark| format!("container {}: {remark}", name(container))));
+            }
+        }
+        warnings
+    }
+}
+
+/// Picks containers by their list and name.
+type Chosen<'a> = dyn Fn(&str, &str) -> bool + 'a;

@@ -1,0 +1,202 @@
+//! The two containers and their volumes, made from the operator's settings and the manifest alone.
+//!
+//! Fields that the API server would default are written out, so that a stored pod can be compared with a fresh result.
+
+use outgate_policy::CredentialSource;
+use serde_json::{Value, json};
+
+use crate::field::{entry, list, name, text};
+use crate::names::{self, ADMIN_PORT, CA, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, TRANSPARENT_PORT, TRUST, Volume};
+use crate::{Error, Manifest};
+
+const PLACEHOLDER_VARIABLE: &str = "OUTGATE_PLACEHOLDER_";
+const PLACEHOLDER_START: &str = "outgate_";
+const PLACEHOLDER_BYTES: usize = 20;
+
+/// What the operator chooses for every pod.
+pub struct Settings {
+    pub image: String,
+    pub pull_policy: String,
+    /// The user of containers that name none.
+    pub workload_uid: u32,
+    /// Of both containers, as Kubernetes spells them.
+    pub resources: Value,
+    /// The admin port listens on the pod's address too.
+    pub expose_metrics: bool,
+    /// Pods have no `::1`.
+    pub ipv4_only: bool,
+    /// More flags for `serve`.
+    pub arguments: Vec<String>,
+}
+
+/// What stands in for each credential in one pod, by the sidecar's variable for it.
+pub(crate) struct Placeholders(Vec<(String, String)>);
+
+impl Placeholders {
+    /// The well-formed ones that the pod's sidecar has now.
+    pub(crate) fn of(pod: &Value) -> Self {
+        let sidecars = list(pod, "/spec/initContainers").iter().filter(|container| name(container) == names::SIDECAR);
+        let variables = sidecars.flat_map(|sidecar| list(sidecar, "/env"));
+        let pairs = variables.map(|variable| (name(variable).to_owned(), text(variable, "/value").to_owned()));
+        Self(pairs.filter(|(name, value)| name.starts_with(PLACEHOLDER_VARIABLE) && is_placeholder(value)).collect())
+    }
+
+    /// One for each credential of the manifest: kept where there is one, so that injection is repeatable.
+    pub(crate) fn renewed(&self, manifest: &Manifest) -> Result<Self, Error> {
+        let mut renewed = Self(Vec::new());
+        for credential in manifest.credentials() {
+            let kept = self.get(&credential.name).filter(|kept| renewed.0.iter().all(|(_, taken)| taken != kept));
+            let value = kept.map_or_else(fresh_placeholder, |kept| Ok(kept.to_owned()))?;
+            renewed.0.push((variable(&credential.name), value));
+        }
+        Ok(renewed)
+    }
+
+    pub(crate) fn get(&self, credential: &str) -> Option<&str> {
+        let wanted = variable(credential);
+        self.0.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn contains(&self, value: &str) -> bool {
+        self.0.iter().any(|(_, known)| known == value)
+    }
+}
+
+fn variable(credential: &str) -> String {
+    let name = credential.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
+    format!("{PLACEHOLDER_VARIABLE}{name}")
+}
+
+fn is_placeholder(value: &str) -> bool {
+    value.strip_prefix(PLACEHOLDER_START).is_some_and(|digits| {
+        digits.len() == 2 * PLACEHOLDER_BYTES && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+    })
+}
+
+fn fresh_placeholder() -> Result<String, Error> {
+    let mut bytes = [0; PLACEHOLDER_BYTES];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Unusable("the system gives no random numbers".to_owned()))?;
+    Ok(format!("{PLACEHOLDER_START}{}", bytes.map(|byte| format!("{byte:02x}")).concat()))
+}
+
+pub(crate) fn containers(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders) -> [Value; 2] {
+    [lockdown(settings), sidecar(settings, manifest, placeholders)]
+}
+
+fn lockdown(settings: &Settings) -> Value {
+    let arguments = [
+        "lockdown".to_owned(),
+        format!("--proxy-uid={PROXY_UID}"),
+        format!("--transparent-port={TRANSPARENT_PORT}"),
+        format!("--dns-port={DNS_PORT}"),
+    ];
+    // Only root gets to use a capability that the runtime grants.
+    let mut container = container(names::LOCKDOWN, settings, &arguments, 0);
+    *entry(&mut container, &["securityContext", "capabilities", "add"]) = json!(["NET_ADMIN"]);
+    container
+}
+
+fn sidecar(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders) -> Value {
+    // Never the pod's address: any neighbour could then use this pod's rules and credentials.
+    let loopback =
+        |port| format!("127.0.0.1:{port}") + &if settings.ipv4_only { String::new() } else { format!(",[::1]:{port}") };
+    let admin = match (settings.expose_metrics, settings.ipv4_only) {
+        (false, _) => "127.0.0.1",
+        (true, true) => "0.0.0.0",
+        (true, false) => "[::]",
+    };
+    let mut arguments = vec![
+        "serve".to_owned(),
+        format!("--manifest={}", manifest.path.display()),
+        format!("--listen=127.0.0.1:{}", names::PROXY_PORT),
+        format!("--transparent-listen={}", loopback(TRANSPARENT_PORT)),
+        format!("--dns-listen={}", loopback(DNS_PORT)),
+        format!("--admin-listen={admin}:{ADMIN_PORT}"),
+        format!("--ca-dir={}", CA.path),
+        format!("--bundle-dir={}", TRUST.path),
+    ];
+    if manifest.has_upstream_ca() {
+        arguments.push(format!("--upstream-ca={}/{}", MANIFEST.path, names::UPSTREAM_CA_KEY));
+    }
+    arguments.extend(settings.arguments.iter().cloned());
+
+    let writable = |volume: Volume| json!({"name": volume.name, "mountPath": volume.path});
+    let ca = if manifest.secrets.ca.is_some() { read_only(CA) } else { writable(CA) };
+    let mut mounts = vec![read_only(MANIFEST), ca, writable(TRUST)];
+    mounts.extend(manifest.secrets.credentials.is_some().then(|| read_only(CREDENTIALS)));
+
+    let mut container = container(names::SIDECAR, settings, &arguments, PROXY_UID);
+    let mut set = |key, value| *entry(&mut container, &[key]) = value;
+    set("restartPolicy", "Always".into());
+    set("env", environment(manifest, placeholders).into());
+    set("volumeMounts", mounts.into());
+    // The kubelet's own HTTP probe cannot reach loopback.
+    let command = ["/outgate".to_owned(), "probe".to_owned(), format!("127.0.0.1:{ADMIN_PORT}")];
+    set(
+        "startupProbe",
+        json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 5, "successThreshold": 1,
+               "failureThreshold": 60}),
+    );
+    if settings.expose_metrics {
+        set("ports", json!([{"name": "outgate-admin", "containerPort": ADMIN_PORT, "protocol": "TCP"}]));
+    }
+    container
+}
+
+/// The Secret is taken key by key, since a whole one could set any of `serve`'s flags.
+fn environment(manifest: &Manifest, placeholders: &Placeholders) -> Vec<Value> {
+    // A node's core count says nothing about one pod's traffic, and each thread costs memory. A flag overrides it.
+    let mut variables = vec![json!({"name": "OUTGATE_THREADS", "value": "1"})];
+    variables.extend(placeholders.0.iter().map(|(name, value)| json!({"name": name, "value": value})));
+    for credential in manifest.credentials() {
+        if let (CredentialSource::Env(key), Some(secret)) = (&credential.source, &manifest.secrets.credentials)
+            && variables.iter().all(|variable| name(variable) != key)
+        {
+            variables.push(json!({"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}));
+        }
+    }
+    variables
+}
+
+/// It sets all that it would otherwise inherit from the pod's security context.
+fn container(name: &str, settings: &Settings, arguments: &[String], user: u32) -> Value {
+    json!({
+        "name": name,
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "command": ["/outgate"],
+        "args": arguments,
+        "resources": settings.resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsUser": user,
+            "runAsGroup": user,
+            "runAsNonRoot": user != 0,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    })
+}
+
+pub(crate) fn read_only(volume: Volume) -> Value {
+    json!({"name": volume.name, "mountPath": volume.path, "readOnly": true})
+}
+
+pub(crate) fn volumes(manifest: &Manifest, config_map: &str) -> Vec<Value> {
+    // A Secret's files belong to root, and no other container mounts them.
+    let secret = |volume: Volume, secret: &String| json!({"name": volume.name, "secret": {"secretName": secret, "defaultMode": 0o444}});
+    let ca = match &manifest.secrets.ca {
+        None => json!({"name": CA.name, "emptyDir": {"medium": "Memory"}}),
+        Some(name) => {
+            let mut volume = secret(CA, name);
+            *entry(&mut volume, &["secret", "items"]) =
+                json!([{"key": "tls.crt", "path": "ca.pem"}, {"key": "tls.key", "path": "ca.key"}]);
+            volume
+        }
+    };
+    let mut volumes = vec![manifest.volume(config_map), ca, json!({"name": TRUST.name, "emptyDir": {}})];
+    volumes.extend(manifest.secrets.credentials.iter().map(|name| secret(CREDENTIALS, name)));
+    volumes
+}
