@@ -1,0 +1,31 @@
+{{- /* Values that contradict each other stop the render, so that none is silently ignored. */}}
+{{- $webhook := .Values.webhook }}
+{{- $gateway := .Values.gateway }}
+{{- if not (or $webhook.enabled $gateway.enabled) }}
+{{- fail "there is nothing to install: set webhook.enabled or gateway.enabled" }}
+{{- end }}
+{{- if and $webhook.manifests (not $webhook.enabled) }}
+{{- fail "webhook.manifests needs webhook.enabled" }}
+{{- end }}
+{{- if and (or $gateway.tenants $gateway.workloads) (not $gateway.enabled) }}
+{{- fail "gateway.tenants and gateway.workloads need gateway.enabled" }}
+{{- end }}
+{{- if and (or $gateway.tls.secret $gateway.tls.clientCAConfigMap) (not $gateway.tls.enabled) }}
+{{- fail "gateway.tls.secret and gateway.tls.clientCAConfigMap need gateway.tls.enabled" }}
+{{- end }}
+{{- if and .Values.certificates.issuerRef (ne .Values.certificates.source "cert-manager") }}
+{{- fail "certificates.issuerRef needs certificates.source=cert-manager" }}
+{{- end }}
+{{- if and .Values.podMonitor.enabled (not $gateway.enabled) (not $webhook.sidecar.exposeMetrics) }}
+{{- fail "podMonitor.enabled has nothing to scrape: set gateway.enabled or webhook.sidecar.exposeMetrics" }}
+{{- end }}
+{{- range $gateway.workloads }}
+{{- if and (eq .namespace $.Release.Namespace) (not .podSelector) }}
+{{- fail "gateway.workloads would cut off the gateway itself: give the release's own namespace a podSelector" }}
+{{- end }}
+{{- end }}
+{{- range $component, $values := dict "webhook" $webhook "gateway" $gateway }}
+{{- if gt (int $values.autoscaling.minReplicas) (int $values.autoscaling.maxReplicas) }}
+{{- fail (printf "%s.autoscaling.minReplicas is above maxReplicas" $component) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,102 @@
+{{- if .Values.gateway.enabled }}
+{{- $component := list . "gateway" }}
+{{- $name := include "outgate.name" $component }}
+{{- $gateway := .Values.gateway }}
+{{- $any := include "outgate.anyAddress" . }}
+{{ include "outgate.deployment" $component }}
+      terminationGracePeriodSeconds: {{ add $gateway.drainSeconds 10 }}
+      containers:
+        - name: gateway
+          {{- include "outgate.container" . | nindent 10 }}
+          args:
+            - serve
+            - --manifest=/etc/outgate/tenants
+            - "--listen={{ $any }}:3128"
+            - "--dns-listen={{ $any }}:5353"
+            - "--admin-listen={{ $any }}:9090"
+            - --ca-dir=/etc/outgate/ca
+            - --bundle-dir=/etc/outgate/trust
+            - --drain-timeout={{ int $gateway.drainSeconds }}
+            {{- if hasKey $gateway.files "upstream-ca.pem" }}
+            - --upstream-ca=/etc/outgate/files/upstream-ca.pem
+            {{- end }}
+            {{- if $gateway.tls.enabled }}
+            - --tls-cert=/etc/outgate/tls/tls.crt
+            - --tls-key=/etc/outgate/tls/tls.key
+            {{- end }}
+            {{- if $gateway.tls.clientCAConfigMap }}
+            - --client-ca=/etc/outgate/client-ca/ca.crt
+            {{- end }}
+            {{- range $gateway.args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with $gateway.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: proxy, containerPort: 3128}
+            - {name: dns, containerPort: 5353, protocol: UDP}
+            - {name: dns-tcp, containerPort: 5353}
+            - {name: outgate-admin, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: outgate-admin}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: outgate-admin}
+            timeoutSeconds: 5
+          lifecycle:
+            # Nodes go on sending connections until they hear that this endpoint has gone.
+            preStop: {sleep: {seconds: 5}}
+          resources: {{ toJson $gateway.resources }}
+          volumeMounts:
+            - {name: tenants, mountPath: /etc/outgate/tenants, readOnly: true}
+            - {name: files, mountPath: /etc/outgate/files, readOnly: true}
+            - {name: ca, mountPath: /etc/outgate/ca, readOnly: true}
+            - {name: trust, mountPath: /etc/outgate/trust}
+            {{- if $gateway.credentialsSecret }}
+            - {name: credentials, mountPath: /etc/outgate/credentials, readOnly: true}
+            {{- end }}
+            {{- if $gateway.tls.enabled }}
+            - {name: tls, mountPath: /etc/outgate/tls, readOnly: true}
+            {{- end }}
+            {{- if $gateway.tls.clientCAConfigMap }}
+            - {name: client-ca, mountPath: /etc/outgate/client-ca, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tenants, configMap: {name: {{ $name }}-tenants}}
+        - {name: files, configMap: {name: {{ $name }}-files}}
+        - {name: trust, emptyDir: {}}
+        - name: ca
+          secret:
+            secretName: {{ $gateway.caSecret | default (printf "%s-ca" $name) | quote }}
+            items: [{key: tls.crt, path: ca.pem}, {key: tls.key, path: ca.key}]
+        {{- with $gateway.credentialsSecret }}
+        - {name: credentials, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- if $gateway.tls.enabled }}
+        - {name: tls, secret: {secretName: {{ $gateway.tls.secret | default (printf "%s-tls" $name) | quote }}}}
+        {{- end }}
+        {{- with $gateway.tls.clientCAConfigMap }}
+        - {name: client-ca, configMap: {name: {{ quote . }}}}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "outgate.metadata" $component | nindent 2 }}
+  {{- with $gateway.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- with $gateway.service.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  # A client that keeps to one replica finds its own denials there, and meets one set of limits.
+  sessionAffinity: ClientIP
+  selector: {{- include "outgate.selector" $component | nindent 4 }}
+  ports:
+    - {name: proxy, port: 3128, targetPort: proxy}
+    - {name: dns, port: 53, targetPort: dns, protocol: UDP}
+    - {name: dns-tcp, port: 53, targetPort: dns-tcp}
+{{- end }}

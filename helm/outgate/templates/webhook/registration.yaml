@@ -1,0 +1,84 @@
+{{- /* The certificate is here because a self-made one must be rendered once, for the Secret and the caBundle alike. */}}
+{{- if .Values.webhook.enabled }}
+{{- $component := list . "webhook" }}
+{{- $name := include "outgate.name" $component }}
+{{- $tls := dict }}
+{{- if eq .Values.certificates.source "self" }}
+{{- $tls = include "outgate.servingData" $component | fromYaml }}
+apiVersion: v1
+kind: Secret
+metadata: {{- include "outgate.metadata" (list . "webhook" "tls") | nindent 2 }}
+type: kubernetes.io/tls
+data: {{- toYaml $tls | nindent 2 }}
+{{- else }}
+{{ include "outgate.servingCertificate" $component }}
+{{- end }}
+{{- range $stage, $kind := dict "mutate" "Mutating" "validate" "Validating" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}WebhookConfiguration
+metadata:
+  name: {{ include "outgate.clusterName" $component }}
+  labels: {{- include "outgate.labels" $component | nindent 4 }}
+  {{- if not $tls }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}-tls
+  {{- end }}
+webhooks:
+  {{- range $by := list "namespace" "manifest" "pod" }}
+  - name: {{ $by }}.{{ $stage }}.outgate.internal
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    {{- if eq $stage "mutate" }}
+    reinvocationPolicy: IfNeeded
+    {{- end }}
+    clientConfig:
+      service: {namespace: {{ quote $.Release.Namespace }}, name: {{ $name }}, path: /{{ $stage }}, port: 443}
+      {{- with get $tls "ca.crt" }}
+      caBundle: {{ . }}
+      {{- end }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE{{ if eq $stage "validate" }}, UPDATE{{ end }}]
+        scope: Namespaced
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/ephemeralcontainers]
+        operations: [UPDATE]
+        scope: Namespaced
+    {{- if eq $by "namespace" }}
+    namespaceSelector:
+      matchLabels: {outgate/inject: enabled}
+      matchExpressions:
+        # The webhook cannot start without the cluster's own network and DNS.
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    {{- else if eq $by "manifest" }}
+    objectSelector:
+      matchExpressions:
+        - {key: outgate/manifest, operator: Exists}
+    {{- else }}
+    objectSelector:
+      matchLabels: {outgate/inject: enabled}
+    {{- end }}
+    matchConditions:
+      # Other updates, such as the removal of a finalizer, must pass while the webhook is down.
+      - name: could-matter
+        expression: >-
+          request.operation == 'CREATE'
+          || object.spec.?initContainers != oldObject.spec.?initContainers
+          || object.spec.?ephemeralContainers != oldObject.spec.?ephemeralContainers
+          || ['outgate/manifest', 'outgate/inject'].exists(key,
+               object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+      {{- if eq $by "namespace" }}
+      - name: not-of-this-release
+        expression: >-
+          request.namespace != '{{ $.Release.Namespace }}'
+          || object.metadata.?labels[?'app.kubernetes.io/instance'].orValue('') != '{{ $.Release.Name }}'
+      {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

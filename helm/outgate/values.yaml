@@ -1,0 +1,138 @@
+# docs/kubernetes.md explains the two ways to run outgate. values.schema.json refuses any key that is not here.
+
+image:
+  # What image/build.sh makes. Push it to a registry that your nodes can pull from, and name that here.
+  repository: localhost/outgate
+  # Empty means the chart's appVersion.
+  tag: ""
+  # "sha256:…" pins the image, in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets, for the chart's own pods. An injected pod pulls with its own.
+  pullSecrets: []
+
+# Set this where nodes have IPv6 switched off, so that pods lack even ::1.
+ipv4Only: false
+
+certificates:
+  # "self" makes them at install and keeps them on upgrade. That needs a live cluster: with `helm template` or
+  # Argo CD, every render makes new ones, so choose "cert-manager" there.
+  source: self
+  # With cert-manager, who signs the serving certificates, as {kind, name}. Empty makes an Issuer for the release.
+  issuerRef: {}
+
+check:
+  # Run `outgate check` on the manifests below before each install and upgrade, and stop if one is bad.
+  enabled: true
+  # Apply the admission rules too.
+  strict: false
+
+# Injects the sidecar into pods with the label outgate/manifest=NAME, and into all pods of a namespace with the label
+# outgate/inject=enabled.
+webhook:
+  enabled: true
+  # Each becomes the ConfigMap outgate-manifest-NAME in the namespaces listed. Pods that name none get "default".
+  #   default:
+  #     namespaces: [agents]
+  #     manifest: {version: 1, network: {allow: [{host: api.example.com}]}}   # or its text, as from --set-file
+  #     files: {}                 # what it extends, its lockfiles, and upstream-ca.pem for more trusted roots
+  #     credentialsSecret: ""     # both named outgate-sidecar-*, in those namespaces
+  #     caSecret: ""
+  manifests: {}
+  # Only those who may `write` the resource manifests.outgate can change a sidecar's ConfigMap or Secrets, or exec into it.
+  protect: true
+  sidecar:
+    # The user of containers that set no runAsUser. An image's own user cannot be trusted: it could be the sidecar's.
+    workloadUser: 1000
+    # Serve /metrics on each pod's address, and not only on its loopback.
+    exposeMetrics: false
+    # More flags for `outgate serve`, such as --report-only.
+    args: []
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
+      limits: {memory: 256Mi}
+  # Selected pods cannot be created while no replica is up.
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 256Mi}
+  podDisruptionBudget:
+    enabled: false
+    maxUnavailable: 1
+  # Takes over from `replicas`.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 5
+    targetCPUUtilizationPercentage: 70
+  # Passed to its pods as they are. With no affinity, replicas prefer different nodes.
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# One proxy and DNS server for many workloads, which need no privileges.
+gateway:
+  enabled: false
+  # A manifest for each tenant, as a mapping or as text. Its identity.clients says who the tenant is.
+  #   team-a:
+  #     version: 1
+  #     identity: {clients: {password_sha256: [HEX]}}
+  #     network: {allow: [{host: api.example.com}]}
+  tenants: {}
+  # Files that tenants' manifests name as ../files/NAME. One called upstream-ca.pem adds trusted roots.
+  files: {}
+  # Each gets a NetworkPolicy that leaves its pods no route but the gateway. No podSelector means every pod.
+  #   - {namespace: team-a, podSelector: {matchLabels: {app: agent}}}
+  workloads: []
+  # A Secret whose keys appear as /etc/outgate/credentials/KEY.
+  credentialsSecret: ""
+  # A TLS Secret with the CA for inspection. Empty makes one, as `certificates` says.
+  caSecret: ""
+  tls:
+    # Let the proxy port speak TLS too, which hides logins.
+    enabled: false
+    # A TLS Secret for it. Empty makes one, as `certificates` says.
+    secret: ""
+    # A ConfigMap whose ca.crt signs the certificates that identify clients.
+    clientCAConfigMap: ""
+  service:
+    # A fixed address, since workloads that have no DNS must be given it. Empty lets the cluster choose.
+    clusterIP: ""
+    annotations: {}
+  # More flags and variables for `outgate serve`.
+  args: []
+  env: []
+  # How long a replica that is shutting down waits for open connections.
+  drainSeconds: 20
+  # A manifest's limits count for each replica alone.
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  podDisruptionBudget:
+    enabled: false
+    maxUnavailable: 1
+  # Takes over from `replicas`.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    targetCPUUtilizationPercentage: 70
+  # Passed to its pods as they are. With no affinity, replicas prefer different nodes.
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# For the Prometheus Operator: scrapes the gateway, and sidecars with exposeMetrics.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+test:
+  # Listeners of yours, as IP:PORT, that `helm test` must fail to reach. Only these prove that a NetworkPolicy is enforced.
+  canaries: []
