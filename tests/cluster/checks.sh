@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# What the chart promises, tried as its users would. tests/cluster.sh runs this inside the cluster's namespaces.
+set -euo pipefail
+here=tests/cluster
+# shellcheck source=tests/cluster/steps.sh
+. $here/steps.sh
+
+show_state() {
+    kubectl get pods --all-namespaces --output wide
+    kubectl get events --all-namespaces --field-selector type=Warning | tail -n 20
+}
+trap '[ $? = 0 ] || show_state' EXIT
+
+mocks() {
+    mkdir "$STATE/www"
+    echo hello >"$STATE/www/index.html"
+    busybox httpd -f -vv -h "$STATE/www" -p "$MOCK:80" &>"$STATE/logs/mock" &
+    busybox httpd -f -vv -h "$STATE/www" -p "$CANARY:80" &>"$STATE/logs/canary" &
+    local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1)
+    "${new[@]}" -subj /CN=origins -keyout "$STATE/origins.key" -out "$STATE/origins.pem" 2>/dev/null
+    "${new[@]}" -subj /CN=ok.test -CA "$STATE/origins.pem" -CAkey "$STATE/origins.key" \
+        -addext subjectAltName=DNS:ok.test,DNS:keyed.test -addext basicConstraints=CA:FALSE \
+        -keyout "$STATE/ok.key" -out "$STATE/ok.pem" 2>/dev/null
+    local server=(openssl s_server -quiet -cert "$STATE/ok.pem" -key "$STATE/ok.key")
+    "${server[@]}" -www -accept "$MOCK:443" &>"$STATE/logs/tls-mock" &
+    # This one prints what it is sent, and never answers.
+    sleep infinity | "${server[@]}" -accept "$MOCK:8443" &>"$STATE/logs/keys" &
+}
+
+# shellcheck source=tests/cluster/sidecar.sh
+. $here/sidecar.sh
+# shellcheck source=tests/cluster/gateway.sh
+. $here/gateway.sh
+
+mocks
+kubectl apply --filename $here/cluster.yaml >/dev/null
+install_chart
+injected_job
+injected_deployment
+what_an_author_cannot_do
+injection_by_hand
+webhook_down
+gateway
+
+check "nothing reached the canary, and no denied name the cluster's DNS"
+never 'url:' "$STATE/logs/canary"
+says 'ok\.test' cat "$STATE/logs/coredns"
+never 'no\.test' "$STATE/logs/coredns"
+
+check "the image is under 20 MB, and a sidecar at rest under 10 MiB"
+bytes=$(stat -c %s "$STATE/outgate.tar")
+echo "image: $bytes bytes; sidecar: $resting KiB resident"
+[ "$bytes" -lt 20000000 ] || fail "the image is too large"
+[ "$resting" -lt 10240 ] || fail "the sidecar uses too much memory"
+echo "All checks passed in $SECONDS s."
