@@ -21,6 +21,7 @@ mod permit;
 mod refusal;
 mod resolver;
 mod status;
+mod seats;
 mod tenant;
 mod term;
 mod ticket;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use foldhash::HashMap;
@@ -18,13 +18,14 @@ use crate::bounds::ACCEPT_RETRY;
 use crate::client::Client;
 use crate::gate::Gate;
 use crate::refusal::{Cause, Fault, Refusal};
+use crate::seats::{Place, Shares};
 use crate::tenant::Tenant;
 
 pub struct Visitor {
     gate: Arc<Gate>,
     address: SocketAddr,
-    /// The tenant that this connection's seat counts against.
-    seated_as: OnceLock<Arc<Tenant>>,
+    /// Its share of a gateway.
+    place: Mutex<Place>,
 }
 
 /// What a client showed, besides its address.
@@ -39,7 +40,7 @@ pub struct Proof<'a> {
 #[derive(Default)]
 pub(crate) struct Seats {
     taken: AtomicUsize,
-    by_source: Mutex<HashMap<IpAddr, usize>>,
+    shares: Mutex<Shares>,
 }
 
 /// The tenants, and how to find a client's. A name or range that two tenants claim belongs to neither.
@@ -56,9 +57,10 @@ pub(crate) struct Directory {
 
 impl Gate {
     /// The next connection. While descriptors are short it waits, since the listener stays ready and would spin.
+    /// It must be given to [`Gate::seat`] next, unless `via` is plain HTTP, which is the admin port.
     pub async fn accept(&self, listener: &TcpListener, via: Via) -> (TcpStream, SocketAddr) {
         loop {
-            match listener.accept().await {
+            match listener.accept().await.and_then(|accepted| self.note_arrival(accepted, via)) {
                 Ok(accepted) => return accepted,
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -73,18 +75,30 @@ impl Gate {
         }
     }
 
+    fn note_arrival(&self, accepted: (TcpStream, SocketAddr), via: Via) -> std::io::Result<(TcpStream, SocketAddr)> {
+        if self.settings.gateway && via != Via::Http {
+            let handle = socket2::SockRef::from(&accepted.0).try_clone()?;
+            self.seats.shares.lock().arrived.insert((canonical(accepted.1), via), handle);
+        }
+        Ok(accepted)
+    }
+
     /// Seats a new connection.
     pub fn seat(self: &Arc<Self>, address: SocketAddr, via: Via) -> Result<Visitor, Refusal> {
-        let address = canonical(address);
-        let free = self.settings.connections.saturating_sub(self.seats.taken.fetch_add(1, Relaxed));
-        let visitor = Visitor { gate: Arc::clone(self), address, seated_as: OnceLock::new() };
-        let mut held = 0;
-        if self.settings.gateway {
-            let mut by_source = self.seats.by_source.lock();
-            let count = by_source.entry(address.ip()).or_default();
-            held = std::mem::replace(count, *count + 1);
+        let (address, capacity) = (canonical(address), self.settings.connections);
+        let taken = self.seats.taken.fetch_add(1, Relaxed);
+        let visitor = Visitor { gate: Arc::clone(self), address, place: Mutex::default() };
+        if !self.settings.gateway {
+            return if taken < capacity { Ok(visitor) } else { Err(visitor.full(via)) };
         }
-        if held >= free { Err(visitor.full(via)) } else { Ok(visitor) }
+        let entered = self.seats.shares.lock().enter(address, via, capacity);
+        let Some((place, shown_out)) = entered else { return Err(visitor.full(via)) };
+        *visitor.place.lock() = place;
+        if let Some((address, via)) = shown_out {
+            let event = overload("closed to make room, as it had not said whose it is; see --max-connections");
+            self.refuse_at(address, via, Fault::Overloaded.into(), event);
+        }
+        Ok(visitor)
     }
 
     /// The client at `address`, for a door with no connection and no login.
@@ -111,15 +125,15 @@ impl Visitor {
             let event = Event { client: Some(self.address), via: Some(via), ..attempt() };
             return Err(gate.refuse(Reason::UnknownClient.into(), event));
         };
-        if gate.settings.gateway {
-            if self.seated_as.set(Arc::clone(&tenant)).is_ok() {
-                tenant.seats.fetch_add(1, Relaxed);
-            }
-            if tenant.seats.load(Relaxed) > gate.settings.connections.saturating_sub(gate.seats.taken()) + 1 {
-                return Err(self.full(via));
-            }
+        let has_seat = !gate.settings.gateway || {
+            let mut place = self.place.lock();
+            place.is_of(&tenant) || gate.seats.shares.lock().seat(&mut place, &tenant, gate.settings.connections)
+        };
+        let client = Client { gate: Arc::clone(gate), tenant, address: self.address, via };
+        if has_seat {
+            return Ok(client);
         }
-        Ok(Client { gate: Arc::clone(gate), tenant, address: self.address, via })
+        Err(client.refuse(Fault::Overloaded, overload("this tenant has its share of --max-connections open")))
     }
 
     /// Whether a login could change who this visitor is.
@@ -132,24 +146,20 @@ impl Visitor {
     }
 
     fn full(&self, via: Via) -> Refusal {
-        let detail = Some("too many connections are open; see --max-connections".to_owned());
-        self.refuse(via, Fault::Overloaded, Event { kind: Kind::Connect, detail, ..Event::default() })
+        self.refuse(via, Fault::Overloaded, overload("too many connections are open; see --max-connections"))
     }
+}
+
+fn overload(detail: &str) -> Event {
+    Event { kind: Kind::Connect, detail: Some(detail.to_owned()), ..Event::default() }
 }
 
 impl Drop for Visitor {
     fn drop(&mut self) {
-        self.gate.seats.taken.fetch_sub(1, Relaxed);
-        if let Some(tenant) = self.seated_as.get() {
-            tenant.seats.fetch_sub(1, Relaxed);
-        }
         if self.gate.settings.gateway {
-            let mut by_source = self.gate.seats.by_source.lock();
-            match by_source.get_mut(&self.address.ip()) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(by_source.remove(&self.address.ip())),
-            }
+            self.gate.seats.shares.lock().leave(self.place.get_mut());
         }
+        self.gate.seats.taken.fetch_sub(1, Relaxed);
     }
 }
 
@@ -171,7 +181,7 @@ impl Directory {
                 }
             };
             for subject in &clients.certificate_names {
-                let owner = directory.certificates.entry(subject.clone());
+                let owner = directory.certificates.entry(folded(subject));
                 owner.and_modify(|owner| claim(owner, subject)).or_insert_with(|| Some(Arc::clone(tenant)));
             }
             for range in &clients.sources {
@@ -210,11 +220,19 @@ impl Directory {
                 .then(|| Arc::clone(tenant));
         }
         if !proof.certificate_names.is_empty() {
-            return proof.certificate_names.iter().find_map(|name| self.certificates.get(name))?.clone();
+            let mut owners = proof.certificate_names.iter().filter_map(|name| self.certificates.get(&folded(name)));
+            let first = owners.next()?.as_ref()?;
+            let is_first = |owner: &Option<Arc<Tenant>>| owner.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, first));
+            return owners.all(is_first).then(|| Arc::clone(first));
         }
         let owner = |&prefix: &u8| self.sources.get(&IpNet::new(source, prefix).ok()?.trunc());
         self.prefixes.iter().find_map(owner)?.clone()
     }
+}
+
+/// Case makes no difference in a host name, but does in a URI.
+fn folded(name: &str) -> String {
+    if name.contains(':') { name.to_owned() } else { name.to_ascii_lowercase() }
 }
 
 /// A dual-stack listener reports IPv4 clients in their mapped form.

@@ -27,6 +27,8 @@ pub(super) type Prepare<'a> = dyn Fn(&str, Policy) -> anyhow::Result<Prepared> +
 pub(crate) struct Manifests {
     /// A gateway's folder.
     folder: Option<PathBuf>,
+    /// It could not be read at the last poll, and that has been said.
+    is_unreadable: bool,
     /// By tenant. A lone manifest's tenant has the empty name.
     watched: BTreeMap<String, Watched>,
     /// Loaded, and not yet in force.
@@ -34,8 +36,11 @@ pub(crate) struct Manifests {
 }
 
 struct Watched {
-    path: PathBuf,
+    /// More than one is a fault.
+    paths: Vec<PathBuf>,
     files: Files,
+    /// The digest of the last policy that was put in force.
+    in_force: String,
     failure: Option<(String, Instant)>,
 }
 
@@ -58,8 +63,10 @@ impl Manifests {
         };
         let mut manifests = Self { folder, ..Self::default() };
         for (tenant, path) in paths {
-            let mut watched = Watched::new(path);
-            manifests.initial.push((tenant.clone(), watched.load()?));
+            let mut watched = Watched::new(vec![path]);
+            let policy = watched.load(&tenant)?;
+            watched.in_force = policy.sha256().to_owned();
+            manifests.initial.push((tenant.clone(), policy));
             manifests.watched.insert(tenant, watched);
         }
         Ok(manifests)
@@ -83,8 +90,14 @@ impl Manifests {
                 ..Event::lifecycle(action)
             };
             let before = watched.failure.take().map(|(message, _)| message);
-            match watched.load().and_then(|policy| prepare(tenant, policy)) {
+            let loaded = watched.load(tenant);
+            // The kubelet writes all of a ConfigMap's files anew when one changes.
+            if !forced && before.is_none() && loaded.as_ref().is_ok_and(|policy| policy.sha256() == watched.in_force) {
+                continue;
+            }
+            match loaded.and_then(|policy| prepare(tenant, policy)) {
                 Ok(policy) => {
+                    watched.in_force = policy.policy().sha256().to_owned();
                     let event = Event { manifest_sha256: Some(policy.policy().sha256().into()), ..event("reload") };
                     changes.push((tenant.clone(), Some(policy), event));
                 }
@@ -119,14 +132,17 @@ impl Manifests {
 
     /// Starts to watch a gateway's new files, and returns the removals of the tenants whose files have gone.
     fn rescan(&mut self, gate: &Gate, forced: bool) -> Vec<(String, Option<Prepared>, Event)> {
-        let paths = match self.folder.as_deref().map(list) {
-            Some(Ok(paths)) => paths,
-            Some(Err(error)) if forced => {
-                tracing::error!("no tenant is added or removed: {error:#}");
-                gate.metrics().count_reload(false);
+        let Some(found) = self.folder.as_deref().map(scan) else { return Vec::new() };
+        let was_unreadable = std::mem::replace(&mut self.is_unreadable, found.is_err());
+        let paths = match found {
+            Ok(paths) => paths,
+            Err(error) => {
+                if forced || !was_unreadable {
+                    tracing::error!("no tenant is added or removed: {error:#}");
+                    gate.metrics().count_reload(false);
+                }
                 return Vec::new();
             }
-            _ => return Vec::new(),
         };
         // An editor may take a file away for a moment, and a tenant that is removed loses its connections.
         let gone = |tenant: &String, watched: &mut Watched| {
@@ -137,9 +153,9 @@ impl Manifests {
             (tenant, None, event)
         });
         let removed = removed.collect();
-        for (tenant, path) in paths {
-            if self.watched.get(&tenant).is_none_or(|watched| watched.path != path) {
-                self.watched.insert(tenant, Watched::new(path));
+        for (tenant, paths) in paths {
+            if self.watched.get(&tenant).is_none_or(|watched| watched.paths != paths) {
+                self.watched.insert(tenant, Watched::new(paths));
             }
         }
         removed
@@ -154,13 +170,14 @@ impl From<Policy> for Manifests {
 }
 
 impl Watched {
-    fn new(path: PathBuf) -> Self {
-        Self { files: Files { read: Vec::new(), polled: Vec::new(), paths: vec![path.clone()] }, path, failure: None }
+    fn new(paths: Vec<PathBuf>) -> Self {
+        let files = Files { read: Vec::new(), polled: Vec::new(), paths: paths.clone() };
+        Self { paths, files, in_force: String::new(), failure: None }
     }
 
-    fn load(&mut self) -> anyhow::Result<Policy> {
+    fn load(&mut self, tenant: &str) -> anyhow::Result<Policy> {
         self.files = Files::new(std::mem::take(&mut self.files.paths));
-        let (policy, paths) = load_file(&self.path)?;
+        let (policy, paths) = load_file(only(tenant, &self.paths)?)?;
         if paths != self.files.paths {
             let first = self.files.read.first().copied().flatten();
             self.files = Files::new(paths);
@@ -196,21 +213,32 @@ fn stamps(paths: &[PathBuf]) -> Vec<Option<Stamp>> {
     paths.iter().map(|path| fs::metadata(path).ok().map(stamp)).collect()
 }
 
-/// A folder's manifests by tenant. Hidden files, such as a ConfigMap's own, are not tenants.
+/// A folder's manifests by tenant.
 pub(super) fn list(folder: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
-    let mut paths = BTreeMap::new();
+    scan(folder)?.iter().map(|(tenant, paths)| Ok((tenant.clone(), only(tenant, paths)?.clone()))).collect()
+}
+
+/// Hidden files, such as a ConfigMap's own, are not tenants.
+fn scan(folder: &Path) -> anyhow::Result<BTreeMap<String, Vec<PathBuf>>> {
+    let mut tenants = BTreeMap::<_, Vec<_>>::new();
     for entry in fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))? {
         let path = entry?.path();
-        let (Some(tenant), Some("yaml" | "yml" | "json")) =
+        if let (Some(tenant), Some("yaml" | "yml" | "json")) =
             (path.file_stem().and_then(|stem| stem.to_str()), path.extension().and_then(|end| end.to_str()))
-        else {
-            continue;
-        };
-        if !tenant.starts_with('.')
-            && let Some(other) = paths.insert(tenant.to_owned(), path.clone())
+            && !tenant.starts_with('.')
         {
-            bail!("{} and {} are both manifests for the tenant {tenant}", other.display(), path.display());
+            tenants.entry(tenant.to_owned()).or_default().push(path);
         }
     }
-    Ok(paths)
+    tenants.values_mut().for_each(|paths| paths.sort());
+    Ok(tenants)
+}
+
+fn only<'a>(tenant: &str, paths: &'a [PathBuf]) -> anyhow::Result<&'a PathBuf> {
+    match paths {
+        [one, other, ..] => {
+            bail!("{} and {} are both manifests for the tenant {tenant}", one.display(), other.display())
+        }
+        _ => paths.first().context("there is no manifest"),
+    }
 }

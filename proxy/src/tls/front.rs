@@ -58,7 +58,7 @@ pub(crate) async fn accept_front(
     None
 }
 
-/// Its DNS and URI names, and then its common name.
+/// Its DNS and URI names, or with none of those its common name: a CA that vets the former may not vet the latter.
 fn names(certificate: &CertificateDer) -> Option<Vec<String>> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
     let alternatives =
@@ -68,5 +68,6 @@ fn names(certificate: &CertificateDer) -> Option<Vec<String>> {
         _ => None,
     });
     let common = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
-    Some(alternatives.chain(common).map(str::to_owned).collect())
+    let names: Vec<_> = alternatives.map(str::to_owned).collect();
+    Some(if names.is_empty() { common.map(str::to_owned).collect() } else { names })
 }
