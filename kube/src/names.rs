@@ -38,11 +38,12 @@ pub struct Volume {
 pub const MANIFEST: Volume = Volume { name: "outgate-manifest", path: "/etc/outgate/manifest" };
 pub const CA: Volume = Volume { name: "outgate-ca", path: "/etc/outgate/ca" };
 pub const CREDENTIALS: Volume = Volume { name: "outgate-credentials", path: "/etc/outgate/credentials" };
+pub const CONTROL: Volume = Volume { name: "outgate-control", path: "/etc/outgate/control" };
 /// The only one that the workload sees.
 pub const TRUST: Volume = Volume { name: "outgate-trust", path: "/etc/outgate/trust" };
 
 pub(crate) fn is_our_volume(name: &str) -> bool {
-    [MANIFEST, CA, CREDENTIALS, TRUST].iter().any(|volume| volume.name == name)
+    [MANIFEST, CA, CREDENTIALS, CONTROL, TRUST].iter().any(|volume| volume.name == name)
 }
 
 pub(crate) fn is_our_container(name: &str) -> bool {

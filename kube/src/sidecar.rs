@@ -6,7 +6,9 @@ use outgate_policy::CredentialSource;
 use serde_json::{Value, json};
 
 use crate::field::{entry, list, name, text};
-use crate::names::{self, ADMIN_PORT, CA, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, TRANSPARENT_PORT, TRUST, Volume};
+use crate::names::{
+    self, ADMIN_PORT, CA, CONTROL, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, TRANSPARENT_PORT, TRUST, Volume,
+};
 use crate::{Error, Manifest};
 
 const PLACEHOLDER_VARIABLE: &str = "OUTGATE_PLACEHOLDER_";
@@ -122,7 +124,7 @@ fn sidecar(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders
 
     let writable = |volume: Volume| json!({"name": volume.name, "mountPath": volume.path});
     let ca = if manifest.secrets.ca.is_some() { read_only(CA) } else { writable(CA) };
-    let mut mounts = vec![read_only(MANIFEST), ca, writable(TRUST)];
+    let mut mounts = vec![read_only(MANIFEST), ca, writable(CONTROL), writable(TRUST)];
     mounts.extend(manifest.secrets.credentials.is_some().then(|| read_only(CREDENTIALS)));
 
     let mut container = container(names::SIDECAR, settings, &arguments, PROXY_UID);
@@ -147,6 +149,8 @@ fn sidecar(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders
 fn environment(manifest: &Manifest, placeholders: &Placeholders) -> Vec<Value> {
     // A node's core count says nothing about one pod's traffic, and each thread costs memory. A flag overrides it.
     let mut variables = vec![json!({"name": "OUTGATE_THREADS", "value": "1"})];
+    // As a variable, so that `kubectl exec … /outgate approve` finds it too.
+    variables.push(json!({"name": "OUTGATE_CONTROL_SOCKET", "value": format!("{}/socket", CONTROL.path)}));
     variables.extend(placeholders.0.iter().map(|(name, value)| json!({"name": name, "value": value})));
     for credential in manifest.credentials() {
         if let (CredentialSource::Env(key), Some(secret)) = (&credential.source, &manifest.secrets.credentials)
@@ -187,8 +191,9 @@ pub(crate) fn read_only(volume: Volume) -> Value {
 pub(crate) fn volumes(manifest: &Manifest, config_map: &str) -> Vec<Value> {
     // A Secret's files belong to root, and no other container mounts them.
     let secret = |volume: Volume, secret: &String| json!({"name": volume.name, "secret": {"secretName": secret, "defaultMode": 0o444}});
+    let private = |volume: Volume| json!({"name": volume.name, "emptyDir": {"medium": "Memory"}});
     let ca = match &manifest.secrets.ca {
-        None => json!({"name": CA.name, "emptyDir": {"medium": "Memory"}}),
+        None => private(CA),
         Some(name) => {
             let mut volume = secret(CA, name);
             *entry(&mut volume, &["secret", "items"]) =
@@ -196,7 +201,8 @@ pub(crate) fn volumes(manifest: &Manifest, config_map: &str) -> Vec<Value> {
             volume
         }
     };
-    let mut volumes = vec![manifest.volume(config_map), ca, json!({"name": TRUST.name, "emptyDir": {}})];
+    let mut volumes =
+        vec![manifest.volume(config_map), ca, private(CONTROL), json!({"name": TRUST.name, "emptyDir": {}})];
     volumes.extend(manifest.secrets.credentials.iter().map(|name| secret(CREDENTIALS, name)));
     volumes
 }

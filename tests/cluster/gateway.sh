@@ -37,6 +37,7 @@ gateway() {
     done
     says '"tenant":"red".*host_not_allowed|host_not_allowed.*"tenant":"red"' \
         kubectl --namespace shared logs --selector app.kubernetes.io/component=gateway --tail -1
+    says blue kubectl --namespace shared exec deployment/shared-outgate-gateway -- /outgate status
 
     check "the proxy port speaks TLS under its Service's address"
     kubectl --namespace shared get secret shared-outgate-gateway-tls --output 'jsonpath={.data.ca\.crt}' | base64 -d >"$STATE/front.pem"

@@ -87,8 +87,8 @@ injected_deployment() {
     refused 'initContainers\[1\].image' author set image "pod/$pod" "outgate=$TOOLS"
     refused 'labels.outgate/manifest' author label pod "$pod" outgate/manifest-
     says labeled author label pod "$pod" colour=blue
-    refused 'belongs to outgate' author exec "$pod" --container outgate -- /outgate --version
-    says outgate kubectl --namespace agents exec "$pod" --container outgate -- /outgate --version
+    refused 'belongs to outgate' author exec "$pod" --container outgate -- /outgate status
+    says '^[[{]' kubectl --namespace agents exec "$pod" --container outgate -- /outgate status --json
 
     check "while the sidecar is dead nothing leaves, and then it is back"
     # With the kubelet paused, nothing restarts it. The client is started by hand for the same reason.

@@ -49,6 +49,7 @@ fn trespasses() -> Vec<(String, Value)> {
         ("securityContext/capabilities", json!(["NET_ADMIN"])),
         ("targetContainerName", json!("outgate")),
         ("volumeMounts/0/name", json!("outgate-ca")),
+        ("volumeMounts/0/name", json!("outgate-control")),
         ("volumeMounts/0/name", json!("outgate-manifest")),
         ("volumeMounts/0/name", json!("outgate-credentials")),
         ("volumeMounts/0/mountPath", json!("/etc/outgate/trust/")),

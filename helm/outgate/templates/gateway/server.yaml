@@ -30,9 +30,11 @@
             {{- range $gateway.args }}
             - {{ quote . }}
             {{- end }}
-          {{- with $gateway.env }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
+          env:
+            - {name: OUTGATE_CONTROL_SOCKET, value: /etc/outgate/control/socket}
+            {{- with $gateway.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: proxy, containerPort: 3128}
             - {name: dns, containerPort: 5353, protocol: UDP}
@@ -54,6 +56,7 @@
             - {name: files, mountPath: /etc/outgate/files, readOnly: true}
             - {name: ca, mountPath: /etc/outgate/ca, readOnly: true}
             - {name: trust, mountPath: /etc/outgate/trust}
+            - {name: control, mountPath: /etc/outgate/control}
             {{- if $gateway.credentialsSecret }}
             - {name: credentials, mountPath: /etc/outgate/credentials, readOnly: true}
             {{- end }}
@@ -67,6 +70,7 @@
         - {name: tenants, configMap: {name: {{ $name }}-tenants}}
         - {name: files, configMap: {name: {{ $name }}-files}}
         - {name: trust, emptyDir: {}}
+        - {name: control, emptyDir: {medium: Memory}}
         - name: ca
           secret:
             secretName: {{ $gateway.caSecret | default (printf "%s-ca" $name) | quote }}
