@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Events wait this long for company, so that one write carries many.
-pub const BATCH_DELAY: Duration = Duration::from_millis(20);
+pub const BATCH_DELAY: Duration = Duration::from_millis(50);
 /// The pause before a failed write is tried again.
 pub const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// A write that has not returned after this long counts as failed.

@@ -6,8 +6,8 @@ use std::time::Duration;
 pub const QUERY_BYTES: usize = 1232;
 /// A response over UDP with EDNS, chosen so that it is never fragmented. A longer one is truncated.
 pub const UDP_BYTES: usize = 1232;
-/// Datagrams moved by one system call.
-pub const BATCH: usize = 32;
+/// Tries, a millisecond apart, at sending a response while the socket's buffer is full.
+pub const SEND_TRIES: usize = 100;
 /// A TCP connection that sends no whole query, or takes no response, for this long is closed.
 pub const TCP_IDLE: Duration = Duration::from_secs(15);
 /// Queries under way on one TCP connection. Later ones wait in its socket.

@@ -1,7 +1,6 @@
 //! The DNS server. It reads a question, hands it to the gate, and writes the gate's reply; it never asks anyone else.
 
 mod answer;
-mod batch;
 pub mod bounds;
 mod query;
 mod response;

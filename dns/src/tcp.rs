@@ -16,11 +16,11 @@ use crate::answer::{Answer, answer};
 use crate::bounds::{QUERY_BYTES, TCP_IDLE, TCP_PIPELINE};
 use crate::response::Transport;
 
-/// Answers queries on `listener` until the future is dropped.
-pub fn serve_tcp(gate: Arc<Gate>, listener: std::net::TcpListener) -> io::Result<impl Future<Output = ()>> {
+/// Answers queries on `listener` for as long as the runtime lives.
+pub fn serve_tcp(gate: Arc<Gate>, listener: std::net::TcpListener) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    Ok(async move {
+    tokio::spawn(async move {
         loop {
             let (stream, from) = gate.accept(&listener, Via::Dns).await;
             let Ok(seat) = gate.seat(from, Via::Dns) else { continue };
@@ -31,7 +31,8 @@ pub fn serve_tcp(gate: Arc<Gate>, listener: std::net::TcpListener) -> io::Result
                 drop(seat);
             });
         }
-    })
+    });
+    Ok(())
 }
 
 async fn converse(gate: &Arc<Gate>, mut stream: TcpStream, from: SocketAddr) -> io::Result<()> {

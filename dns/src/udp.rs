@@ -1,29 +1,36 @@
 //! DNS over UDP. What the cache or the policy settles is answered in the receiving loop; only a miss gets a task.
 
 use std::io;
+use std::net::UdpSocket;
 use std::sync::Arc;
+use std::time::Duration;
 
 use outgate_gate::Gate;
+use outgate_sockets::{BATCH, Datagram};
 use tokio::io::Interest;
-use tokio::net::UdpSocket;
+use tokio::io::unix::AsyncFd;
 
 use crate::answer::{Answer, answer};
-use crate::batch::{self, Datagram};
-use crate::bounds::BATCH;
+use crate::bounds::{QUERY_BYTES, SEND_TRIES};
 use crate::response::Transport;
 
-/// Answers queries on `socket` until the future is dropped. Several may serve clones of one socket, one per core.
-pub fn serve_udp(gate: Arc<Gate>, socket: std::net::UdpSocket) -> io::Result<impl Future<Output = ()>> {
+/// Answers queries on `socket` for as long as the runtime lives. Several may serve clones of one socket, one per core.
+pub fn serve_udp(gate: Arc<Gate>, socket: UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    batch::prepare(&socket)?;
-    let socket = Arc::new(UdpSocket::from_std(socket)?);
-    Ok(async move {
+    outgate_sockets::prepare(&socket)?;
+    // With an interest in writing, each response sent would wake us again.
+    #[expect(deprecated, reason = "a UdpSocket owns its descriptor, so this is sound")]
+    let socket = Arc::new(AsyncFd::with_interest(socket, Interest::READABLE)?);
+    tokio::spawn(async move {
         let mut datagrams: [Datagram; BATCH] = std::array::from_fn(|_| Datagram::default());
         let mut out = Vec::new();
-        loop {
-            // An error here reports an earlier datagram that could not be delivered.
-            let received =
-                socket.async_io(Interest::READABLE, || batch::receive(&socket, &mut datagrams)).await.unwrap_or(0);
+        while let Ok(mut ready) = socket.readable().await {
+            let outcome = outgate_sockets::receive(socket.get_ref(), &mut datagrams, QUERY_BYTES);
+            // A short batch has emptied the socket. Any other error reports a response that could not be delivered.
+            if outcome.as_ref().map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |&count| count < BATCH) {
+                ready.clear_ready();
+            }
+            let received = outcome.unwrap_or(0);
             let arrived = datagrams.get_mut(..received).unwrap_or_default();
             for datagram in &mut *arrived {
                 let outcome =
@@ -35,23 +42,33 @@ pub fn serve_udp(gate: Arc<Gate>, socket: std::net::UdpSocket) -> io::Result<imp
                         let (socket, mut datagram) = (Arc::clone(&socket), datagram.clone());
                         tokio::spawn(async move {
                             datagram.bytes = pending.response().await;
-                            send(&socket, &[datagram]).await;
+                            send(socket.get_ref(), &[datagram]).await;
                         });
                     }
                     Some(Answer::Never) | None => {}
                 }
             }
             for run in arrived.split(|datagram| datagram.bytes.is_empty()) {
-                send(&socket, run).await;
+                send(socket.get_ref(), run).await;
+            }
+            // A flood must not keep connections from their turn.
+            if received == BATCH {
+                tokio::task::yield_now().await;
             }
         }
-    })
+    });
+    Ok(())
 }
 
 async fn send(socket: &UdpSocket, mut datagrams: &[Datagram]) {
+    let mut tries = 0..SEND_TRIES;
     while !datagrams.is_empty() {
-        // A response that cannot be sent, as to a client that has gone, must not hold up the others.
-        let done = socket.async_io(Interest::WRITABLE, || batch::send(socket, datagrams)).await.unwrap_or(1);
-        datagrams = datagrams.get(done.max(1)..).unwrap_or_default();
+        match outgate_sockets::send(socket, datagrams) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && tries.next().is_some() => {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            // A response that cannot be sent, as to a client that has gone, must not hold up the others.
+            outcome => datagrams = datagrams.get(outcome.unwrap_or(1).max(1)..).unwrap_or_default(),
+        }
     }
 }

@@ -55,6 +55,12 @@ pub const POOL_TOTAL: usize = 2048;
 
 /// One read by a relay. A tunnel that fills it moves on to splice(2).
 pub const RELAY_BYTES: usize = 32 << 10;
+/// A direction that has moved this much in large reads is read in batches from then on, until it slows.
+pub const PACE_AFTER_BYTES: u32 = 4 << 20;
+/// Such a batch.
+pub const PACE_BYTES: usize = 512 << 10;
+/// The longest that bytes wait for their batch to fill.
+pub const PACE_WAIT: Duration = Duration::from_millis(4);
 /// The size asked for a relay's pipe.
 pub const PIPE_BYTES: usize = 1 << 20;
 /// Pipes in use or kept for reuse. Past it, relays copy. Linux shrinks a user's pipes once they pass 64 MiB in all.

@@ -10,6 +10,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 
 use crate::bounds::REFUSALS;
 use crate::door::Door;
@@ -64,14 +65,18 @@ impl Proxy {
         self.pool.sweep();
     }
 
-    /// Serves `listener` until the future is dropped, which leaves open connections running.
-    pub fn serve(self: Arc<Self>, listener: std::net::TcpListener, door: Door) -> io::Result<impl Future<Output = ()>> {
+    /// Serves `listener` until its task is aborted, which leaves open connections running.
+    pub fn serve(self: Arc<Self>, listener: std::net::TcpListener, door: Door) -> io::Result<AbortHandle> {
         listener.set_nonblocking(true)?;
         // Accepted sockets inherit this, which saves a system call on each.
         socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
+        // A captured client may be waiting for its server to speak.
+        if door == Door::Proxy {
+            let _only_slower_without = outgate_sockets::accept_with_data(&listener);
+        }
         let listener = TcpListener::from_std(listener)?;
         let via = if door == Door::Capture { Via::Transparent } else { Via::Connect };
-        Ok(async move {
+        let accepting = tokio::spawn(async move {
             loop {
                 let (socket, from) = self.gate.accept(&listener, via).await;
                 match self.gate.seat(from, via) {
@@ -87,6 +92,7 @@ impl Proxy {
                     }
                 }
             }
-        })
+        });
+        Ok(accepting.abort_handle())
     }
 }

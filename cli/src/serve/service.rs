@@ -68,17 +68,17 @@ impl Service {
         let mut doors = Vec::new();
         for (listeners, door) in [(listeners.proxy, Door::Proxy), (listeners.transparent, Door::Capture)] {
             for listener in listeners {
-                doors.push(tokio::spawn(Arc::clone(&proxy).serve(listener, door)?).abort_handle());
+                doors.push(Arc::clone(&proxy).serve(listener, door)?);
             }
         }
         for socket in listeners.dns_udp {
             // A few loops are enough to keep up with what one socket can deliver.
             for _ in 0..threads.min(4) {
-                tokio::spawn(outgate_dns::serve_udp(Arc::clone(&gate), socket.try_clone()?)?);
+                outgate_dns::serve_udp(Arc::clone(&gate), socket.try_clone()?)?;
             }
         }
         for listener in listeners.dns_tcp {
-            tokio::spawn(outgate_dns::serve_tcp(Arc::clone(&gate), listener)?);
+            outgate_dns::serve_tcp(Arc::clone(&gate), listener)?;
         }
         if let Some(listener) = listeners.admin {
             tokio::spawn(admin::serve(Arc::clone(&gate), listener, drain_signal)?);

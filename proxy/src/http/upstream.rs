@@ -145,6 +145,7 @@ async fn handshake(stream: Stream, h2: bool) -> hyper::Result<Sender> {
     }
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
+        .title_case_headers(true)
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .max_header_size(RESPONSE_HEAD_BYTES)
@@ -197,11 +198,12 @@ fn shape(request: &mut Request<Upload>, permit: &Permit, wire: Wire, sender: &Se
     Ok(())
 }
 
+/// Without the record of its headers' letter case, which costs more to copy than all the rest.
 fn copy(request: &Request<Upload>) -> Request<Upload> {
     let mut copy = Request::new(Upload::empty());
     (*copy.method_mut(), *copy.uri_mut(), *copy.version_mut()) =
         (request.method().clone(), request.uri().clone(), request.version());
-    (*copy.headers_mut(), *copy.extensions_mut()) = (request.headers().clone(), request.extensions().clone());
+    *copy.headers_mut() = request.headers().clone();
     copy
 }
 

@@ -10,7 +10,7 @@ use outgate_gate::Cut;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 #[cfg(target_os = "linux")]
-use super::pipe::Pipe;
+use super::{pace::Pace, pipe::Pipe};
 use crate::bounds::RELAY_BYTES;
 use crate::stream::Stream;
 
@@ -18,6 +18,8 @@ use crate::stream::Stream;
 pub(super) struct Flow {
     held: Held,
     stage: Stage,
+    #[cfg(target_os = "linux")]
+    pace: Pace,
 }
 
 /// What was read and could not be written yet.
@@ -86,11 +88,16 @@ impl Flow {
     ) -> Poll<Result<(), Stop>> {
         #[cfg(target_os = "linux")]
         if let (Stage::Bulk, Some(socket), Some(_)) = (self.stage, from.as_socket(), to.as_socket())
-            && let Some(pipe) = ready!(Pipe::poll_fill(cx, socket)).map_err(Stop::Broken)?
+            && let Some(pipe) = ready!(self.pace.poll_fill(cx, socket)).map_err(Stop::Broken)?
         {
             let count = pipe.len();
             self.held = Held::Pipe(pipe);
-            return Poll::Ready(self.took(count, charge));
+            self.took(count, charge)?;
+            // While it is paced, a short read says that the socket is drained, not that the stream has slowed.
+            if count > 0 && self.pace.is_on() {
+                self.stage = Stage::Bulk;
+            }
+            return Poll::Ready(Ok(()));
         }
         let mut space = [MaybeUninit::uninit(); RELAY_BYTES];
         let mut buffer = ReadBuf::uninit(&mut space);

@@ -2,6 +2,8 @@
 
 mod flow;
 #[cfg(target_os = "linux")]
+mod pace;
+#[cfg(target_os = "linux")]
 mod pipe;
 
 use std::pin::Pin;

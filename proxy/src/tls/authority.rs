@@ -30,10 +30,16 @@ pub(crate) struct Authority {
     subject: Vec<u8>,
     /// Sent after each leaf, when the CA is not itself a root.
     chain: Vec<CertificateDer<'static>>,
-    /// One key serves every leaf: it never leaves this process, and making one costs as much as a handshake.
-    leaf_key: (KeyPair, Arc<dyn SigningKey>),
-    ticketer: Arc<dyn rustls::server::ProducesTickets>,
+    /// Made for the first leaf: seeding the random generator takes longer than all the rest of start-up.
+    keys: Mutex<Option<Arc<Keys>>>,
     leaves: Mutex<HashMap<Host, (Arc<ServerConfig>, SystemTime)>>,
+}
+
+/// One key serves every leaf: it never leaves this process, and making one costs as much as a handshake.
+struct Keys {
+    leaf: KeyPair,
+    signer: Arc<dyn SigningKey>,
+    ticketer: Arc<dyn rustls::server::ProducesTickets>,
 }
 
 /// A new CA's certificate and key, as PEM.
@@ -48,21 +54,18 @@ pub(super) fn generate() -> Result<(String, String), TlsError> {
 }
 
 impl Authority {
-    pub(super) fn new(
-        issuer: Issuer<'static, KeyPair>,
-        subject: Vec<u8>,
-        chain: Vec<CertificateDer<'static>>,
-    ) -> Result<Self, TlsError> {
-        let key = KeyPair::generate()?;
-        let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.serialized_der()).into())?;
-        Ok(Self {
-            issuer,
-            subject,
-            chain,
-            leaf_key: (key, signer),
-            ticketer: Ticketer::new()?,
-            leaves: Mutex::default(),
-        })
+    pub(super) fn new(issuer: Issuer<'static, KeyPair>, subject: Vec<u8>, chain: Vec<CertificateDer<'static>>) -> Self {
+        Self { issuer, subject, chain, keys: Mutex::default(), leaves: Mutex::default() }
+    }
+
+    fn keys(&self) -> Result<Arc<Keys>, TlsError> {
+        let mut slot = self.keys.lock();
+        if let Some(keys) = &*slot {
+            return Ok(Arc::clone(keys));
+        }
+        let leaf = KeyPair::generate()?;
+        let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(leaf.serialized_der()).into())?;
+        Ok(Arc::clone(slot.insert(Arc::new(Keys { leaf, signer, ticketer: Ticketer::new()? }))))
     }
 
     pub(super) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>, TlsError> {
@@ -71,15 +74,16 @@ impl Authority {
         if let Some((config, _)) = self.leaves.lock().get(host).filter(fresh) {
             return Ok(Arc::clone(config));
         }
-        let chain = [self.issue(host)?].into_iter().chain(self.chain.iter().cloned()).collect();
-        let resolver = SingleCertAndKey::from(CertifiedKey::new(chain, Arc::clone(&self.leaf_key.1)));
+        let keys = self.keys()?;
+        let chain = [self.issue(host, &keys.leaf)?].into_iter().chain(self.chain.iter().cloned()).collect();
+        let resolver = SingleCertAndKey::from(CertifiedKey::new(chain, Arc::clone(&keys.signer)));
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(resolver));
         config.alpn_protocols = vec![H2.to_vec(), HTTP1.to_vec(), b"http/1.0".to_vec()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.ticketer = Arc::clone(&self.ticketer);
+        config.ticketer = Arc::clone(&keys.ticketer);
         config.send_tls13_tickets = 1;
         let (config, mut leaves) = (Arc::new(config), self.leaves.lock());
         if leaves.len() >= LEAVES {
@@ -90,7 +94,7 @@ impl Authority {
         Ok(config)
     }
 
-    fn issue(&self, host: &Host) -> Result<CertificateDer<'static>, TlsError> {
+    fn issue(&self, host: &Host, key: &KeyPair) -> Result<CertificateDer<'static>, TlsError> {
         let (mut params, text) = (valid_for(LEAF_DAYS)?, host.to_string());
         params.subject_alt_names = vec![match host {
             Host::Name(_) => SanType::DnsName(text.clone().try_into()?),
@@ -104,7 +108,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        self.with_exact_issuer(params.signed_by(&self.leaf_key.0, &self.issuer)?.into())
+        self.with_exact_issuer(params.signed_by(key, &self.issuer)?.into())
     }
 
     /// Verifiers compare the issuer with the CA's subject byte for byte, but rcgen writes each attribute type only

@@ -65,7 +65,7 @@ impl CaFolder {
                 outcome => outcome?,
             }
         }
-        Authority::new(issuer, subject, if is_root { Vec::new() } else { certificates })
+        Ok(Authority::new(issuer, subject, if is_root { Vec::new() } else { certificates }))
     }
 
     /// The certificate is written last, under a name that tells a later start to finish the job if we are killed.

@@ -1,17 +1,16 @@
-//! recvmmsg(2) and sendmmsg(2). A response leaves from the address that its query came to, even on a wildcard socket.
-#![expect(unsafe_code, reason = "neither the standard library nor rustix wraps recvmmsg")]
+//! recvmmsg(2), sendmmsg(2) and two TCP options. A response leaves from the address that its query came to, even on a wildcard socket.
+#![expect(unsafe_code, reason = "neither the standard library nor rustix wraps recvmmsg or these options")]
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd};
 use std::{io, mem, ptr};
 
-use tokio::net::UdpSocket;
-
-use crate::bounds::{BATCH, QUERY_BYTES};
+/// Datagrams moved by one system call.
+pub const BATCH: usize = 32;
 
 #[derive(Clone, Default)]
-pub(crate) struct Datagram {
-    pub(crate) bytes: Vec<u8>,
+pub struct Datagram {
+    pub bytes: Vec<u8>,
     /// A `sockaddr_in` or `sockaddr_in6`, and its length.
     peer: ([u8; 28], libc::socklen_t),
     /// The packet-info message that names our own address, aligned as the kernel needs, and its length.
@@ -19,7 +18,7 @@ pub(crate) struct Datagram {
 }
 
 impl Datagram {
-    pub(crate) fn peer(&self) -> Option<SocketAddr> {
+    pub fn peer(&self) -> Option<SocketAddr> {
         let (family, rest) = self.peer.0.split_first_chunk()?;
         let (port, rest) = rest.split_first_chunk()?;
         let (v4, rest) = rest.split_first_chunk::<4>()?;
@@ -33,25 +32,39 @@ impl Datagram {
 }
 
 /// Asks for packet info, which only a socket with more than one address needs.
-pub(crate) fn prepare(socket: &std::net::UdpSocket) -> io::Result<()> {
+pub fn prepare(socket: &UdpSocket) -> io::Result<()> {
     let (level, option) = match socket.local_addr()? {
         address if !address.ip().is_unspecified() => return Ok(()),
         SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_PKTINFO),
         SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO),
     };
-    let on: libc::c_int = 1;
-    // SAFETY: the pointer and the length describe `on`.
-    count(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, (&raw const on).cast(), size_of_val(&on) as _) })
-        .map(drop)
+    set(socket, level, option, 1)
 }
 
-pub(crate) fn receive(socket: &UdpSocket, datagrams: &mut [Datagram]) -> io::Result<usize> {
+/// Has connections accepted once their first bytes are in, or after a second, which saves a wake-up on each.
+pub fn accept_with_data(listener: &TcpListener) -> io::Result<()> {
+    set(listener, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, 1)
+}
+
+/// Has a TCP socket reported as readable only once it holds `bytes`, or has ended. Reads return what there is.
+pub fn wake_at(socket: &impl AsFd, bytes: usize) -> io::Result<()> {
+    set(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes.try_into().unwrap_or(libc::c_int::MAX))
+}
+
+fn set(socket: &impl AsFd, level: libc::c_int, option: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let (socket, length) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as _);
+    // SAFETY: the pointer and the length describe `value`.
+    count(unsafe { libc::setsockopt(socket, level, option, (&raw const value).cast(), length) }).map(drop)
+}
+
+/// Fills the first of `datagrams` with up to `most` bytes each, and says how many it filled.
+pub fn receive(socket: &UdpSocket, datagrams: &mut [Datagram], most: usize) -> io::Result<usize> {
     let (mut headers, mut vectors) = empty();
     for ((datagram, header), vector) in datagrams.iter_mut().zip(&mut headers).zip(&mut vectors) {
         let Datagram { bytes, peer: (peer, _), control: (control, _) } = datagram;
         bytes.clear();
-        bytes.reserve(QUERY_BYTES);
-        *vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: QUERY_BYTES };
+        bytes.reserve(most);
+        *vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: most };
         point(header, vector, (peer.as_mut_ptr(), peer.len() as _), (control.as_mut_ptr(), size_of_val(control)));
     }
     let wanted = datagrams.len().min(BATCH);
@@ -60,13 +73,13 @@ pub(crate) fn receive(socket: &UdpSocket, datagrams: &mut [Datagram]) -> io::Res
         count(unsafe { libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), wanted as _, 0, ptr::null_mut()) })?;
     for (datagram, header) in datagrams.iter_mut().zip(&headers).take(received) {
         // SAFETY: the kernel wrote this many bytes, and no more than were reserved.
-        unsafe { datagram.bytes.set_len((header.msg_len as usize).min(QUERY_BYTES)) };
+        unsafe { datagram.bytes.set_len((header.msg_len as usize).min(most)) };
         (datagram.peer.1, datagram.control.1) = (header.msg_hdr.msg_namelen, header.msg_hdr.msg_controllen as _);
     }
     Ok(received)
 }
 
-pub(crate) fn send(socket: &UdpSocket, datagrams: &[Datagram]) -> io::Result<usize> {
+pub fn send(socket: &UdpSocket, datagrams: &[Datagram]) -> io::Result<usize> {
     let (mut headers, mut vectors) = empty();
     for ((Datagram { bytes, peer, control }, header), vector) in datagrams.iter().zip(&mut headers).zip(&mut vectors) {
         *vector = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
