@@ -11,7 +11,14 @@ target=${CARGO_TARGET_DIR:-$source/target}
 command -v buildah >/dev/null || { echo "build.sh: buildah is missing; tests/install.sh buildah installs it" >&2 && exit 2; }
 
 binary=${OUTGATE:-$target/release/outgate}
-[ -n "${OUTGATE:-}" ] || (cd "$source" && cargo build --locked --release --bin outgate)
+if [ -z "${OUTGATE:-}" ]; then
+    # Linked statically, it takes only the parts of the C library that it uses.
+    flags=(-C target-feature=+crt-static)
+    # Packed relocations save another half megabyte, where the C library can read them.
+    glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null || echo 2.0)
+    [ "$(cut -d. -f2 <<<"$glibc")" -lt 36 ] || flags+=(-C 'link-arg=-Wl,-z,pack-relative-relocs')
+    (cd "$source" && cargo rustc --locked --release -p outgate --bin outgate -- "${flags[@]}")
+fi
 archive=${1:-$target/outgate-image.tar}
 name=${2:-localhost/$("$binary" --version | tr ' ' :)}
 
@@ -27,7 +34,7 @@ umask 022
 install -D -m 755 "$binary" "$work/root/outgate"
 awk 1 "${roots[@]}" | install -D -m 644 /dev/stdin "$work/root/etc/ssl/certs/ca-certificates.crt"
 install -D -m 644 "$source/LICENSE" "$work/root/usr/share/doc/outgate/LICENSE"
-# A static binary lists none.
+# Only a binary from $OUTGATE may need libraries.
 { ldd "$binary" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | while read -r library; do
     install -D -m 755 "$library" "$work/root$library"
 done
