@@ -24,7 +24,7 @@ source_of() {
     mvn) echo "debian maven" ;;
     promtool) echo "debian prometheus" ;;
     unshare) echo "debian util-linux" ;;
-    cargo-deny | coredns | etcd | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
+    actionlint | cargo-deny | coredns | etcd | gradle | grpcurl | mypy | ruff | uv) echo "conda $1" ;;
     duckdb) echo "conda duckdb-cli" ;;
     go) echo "conda go-nocgo" ;;
     helm) echo "conda kubernetes-helm" ;;

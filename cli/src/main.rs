@@ -3,6 +3,7 @@
 mod control;
 mod diagnostics;
 mod kube;
+mod man;
 mod manifest;
 mod review;
 mod sandbox;
@@ -19,7 +20,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// An HTTP proxy and DNS server that is the only way out of a sandbox.
 #[derive(Parser)]
-#[command(name = "outgate", version)]
+#[command(
+    name = "outgate",
+    version,
+    after_help = "Example:\n  outgate run --allow example.com -- curl https://example.com"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,6 +47,9 @@ enum Command {
     /// Print shell completions
     #[command(after_help = "Example:\n  outgate completions bash > /etc/bash_completion.d/outgate")]
     Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true, after_help = "Example:\n  outgate man | man -l -")]
+    Man,
 }
 
 /// The exit status for "no": denied, invalid, widened or tampered.
@@ -62,6 +70,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(command) => command.run(),
         Command::Completions { shell } => completions(shell),
+        Command::Man => manifest::print(format_args!("{}", man::page(Cli::command()))).map(|()| ExitCode::SUCCESS),
         Command::Sandbox(command) => command.run(),
         Command::Manifest(command) => command.run(),
         Command::Review(command) => command.run(),

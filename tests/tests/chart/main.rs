@@ -13,12 +13,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use outgate_tests::{Finished, Lab, Launch, Request, Trust, Value, finish, json};
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../helm/outgate");
-
 fn helm(arguments: &[&str], values: &Value) -> Finished {
     let lab = Lab::new();
-    let mut helm = Command::new(std::env::var_os("HELM").expect("run this suite with tests/chart.sh"));
-    helm.env_clear().env("HOME", lab.path("")).args(arguments).args([CHART, "--namespace", "egress", "--values"]);
+    let [program, chart] =
+        ["HELM", "CHART"].map(|name| std::env::var(name).expect("run this suite with tests/chart.sh"));
+    let mut helm = Command::new(program);
+    helm.env_clear().env("HOME", lab.path("")).args(arguments).args([&chart, "--namespace", "egress", "--values"]);
     finish(helm.arg(lab.write("values.json", values.to_string())))
 }
 
