@@ -218,3 +218,45 @@ fn the_addresses_of_a_rule_for_one_protocol_do_not_serve_another() {
 
     outgate.event(json!({"decision": "deny", "host": "ok.test"}));
 }
+
+#[test]
+fn a_failed_look_up_is_not_made_good_by_an_unvetted_one() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    lab.resolver.set("ok.test", Answer::Code(ResponseCode::ServFail));
+    let outgate = lab.serve(&allow(&[format!("{{host: ok.test, ports: [{}]}}", origin.port())]));
+
+    outgate.client().connect(&origin.authority()).assert_status(502);
+    lab.resolver.add("ok.test", &["127.0.0.1"]);
+    outgate_tests::eventually("the address is refused", || {
+        outgate.client().connect(&origin.authority()).reason() == Some("private_address")
+    });
+    origin.assert_untouched();
+}
+
+#[test]
+fn a_name_whose_alias_rotates_between_addresses_is_reached_at_each() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    let twin = twin(&origin);
+    lab.resolver.set("ok.test", Answer::alias("edge.cdn.test"));
+    let outgate = lab.serve(&allow(&[origin.rule("")]));
+
+    for (address, server) in [("127.0.0.1", &origin), ("127.0.0.2", &twin)] {
+        lab.resolver.set("edge.cdn.test", Answer::addresses(&[address], 0));
+        outgate_tests::eventually("the address of the moment is dialled", || {
+            outgate.tunnel(&origin).ask(origin.get("/").header("Connection", "close")).assert_status(200);
+            !server.seen().is_empty()
+        });
+    }
+}
+
+#[test]
+fn its_resolver_is_no_destination_for_a_client() {
+    let lab = Lab::new();
+    let outgate = lab.serve(&allow(&[lab.http("ok.test").rule("")]));
+    let resolver = lab.resolver.address;
+
+    outgate.client().connect(&resolver.to_string()).assert_denied("host_not_allowed");
+    assert_eq!(outgate.client().socks(&resolver.ip().to_string(), resolver.port()), 2);
+}

@@ -278,3 +278,30 @@ fn a_thousand_tunnels_are_open_at_once_under_the_default_limits() {
     drop(wires);
     eventually("all are closed", || outgate.metric("outgate_connections_open", &[]) == 0.0);
 }
+
+/// A limit that docs/threat-model.md states.
+#[test]
+fn only_the_first_hello_of_an_undecrypted_tunnel_is_read() {
+    let lab = Lab::new();
+    let origin = lab.echo("ok.test");
+    let outgate = lab.serve(&allow(&[origin.rule("")]));
+    let mut wire = outgate.tunnel(&origin);
+
+    for hello in ["ok.test", "no.test"].map(|name| lab.ca.trust().hello(name)) {
+        wire.send(&hello).expect(&hello);
+    }
+}
+
+/// Another, with its remedy.
+#[test]
+fn the_host_inside_tls_is_seen_only_under_inspect() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let fronted = || origin.get("/").host("no.test");
+
+    lab.serve(&allow(&[origin.rule("")])).https(&origin).ask(fronted()).assert_status(200);
+    lab.serve(&allow(&[origin.rule("inspect: true")])).https(&origin).ask(fronted()).assert_denied("host_mismatch");
+
+    assert_eq!(origin.seen().len(), 1);
+    assert_eq!(origin.last().headers.get("host"), Some("no.test"));
+}

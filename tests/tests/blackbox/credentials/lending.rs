@@ -136,3 +136,29 @@ fn a_tenant_cannot_use_the_placeholder_of_another() {
     theirs.assert_denied("foreign_credential");
     assert_eq!((origin.seen().len(), origin.last().headers.get("x-api-key")), (1, Some(CANARY)));
 }
+
+#[test]
+fn a_two_way_grpc_stream_gets_the_credential_and_keeps_its_final_status() {
+    let lab = Lab::new();
+    let origin = lab.http2("ok.test");
+    origin.on_exchange(|mut exchange| {
+        let body = exchange.begin(outgate_tests::Response::new(200).header("Content-Type", "application/grpc"));
+        while let Ok(Some(chunk)) = exchange.body.chunk() {
+            body.send(chunk);
+        }
+        body.trailers(&[("grpc-status", "9")]);
+    });
+    let outgate = lend(&lab, &origin);
+    let call = bearer(origin.request("POST", "/")).header("Content-Type", "application/grpc").header("TE", "trailers");
+    let mut client = outgate.http2(&origin);
+
+    let (up, response) = client.open(call);
+    let (_, mut down) = response().unwrap();
+    up.send(&b"\0\0\0\0\x02hi"[..]);
+    assert_eq!(down.chunk().unwrap().unwrap(), b"\0\0\0\0\x02hi"[..]);
+    drop(up);
+
+    assert_eq!(down.rest().unwrap(), b"");
+    assert_eq!(down.trailers.get("grpc-status"), Some("9"));
+    assert_eq!(origin.last().headers.get("authorization"), Some(&*format!("Bearer {CANARY}")));
+}
