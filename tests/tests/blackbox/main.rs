@@ -27,6 +27,7 @@ mod inject_refusals;
 mod inspection;
 mod limits;
 mod manifest;
+mod manual;
 mod mocks;
 mod modes;
 mod names;

@@ -21,5 +21,6 @@ mod java;
 mod npm;
 mod oci;
 mod python;
+mod readme;
 mod resolvers;
 mod site;
