@@ -4,7 +4,7 @@
 #   tests/packaging.sh [FLAG…]    the archive, then `cargo install --git` of the last commit, with these flags
 #   tests/packaging.sh --archive  the archive alone
 #
-# $OUTGATE names the binary to pack, in place of a new release build.
+# $OUTGATE names the binary to pack, in place of a new release build. $CARGO_TARGET_DIR saves building dependencies.
 set -euo pipefail
 
 # eventually COMMAND…: for up to a minute.
@@ -81,5 +81,9 @@ warnings=$({ groff -man -ww -z "$prefix/share/man/man1/outgate.1" &&
 works "$prefix"
 
 [ "${1-}" != --archive ] || exit 0
+# From a warm folder, cargo would take the checkout's build of our crates and never read the commit's files.
+if [ -n "${CARGO_TARGET_DIR:-}" ]; then
+    for profile in dev release; do cargo clean --quiet --manifest-path "$source/Cargo.toml" --workspace --profile $profile; done
+fi
 cargo install --locked --git "file://$source" --rev "$(git -C "$source" rev-parse HEAD)" --root "$work/installation" "$@" outgate
 works "$work/installation"
