@@ -8,6 +8,30 @@ use outgate_tests::{Lab, Value};
 use super::{Page, assert_none, files};
 
 #[test]
+fn every_relative_link_leads_to_a_file_and_a_heading() {
+    let (mut faults, mut checked) = (Vec::new(), 0);
+    for page in Page::all() {
+        let links = page.prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
+            if !target.exists() || !(anchor.is_empty() || anchors(&Page::read(target)).contains(anchor)) {
+                faults.push(format!("{}: {link}", page.name()));
+            }
+            checked += 1;
+        }
+    }
+    assert_none(&faults, checked);
+}
+
+/// As GitHub makes them from headings.
+fn anchors(page: &Page) -> BTreeSet<String> {
+    let headings = page.prose.lines().filter(|line| line.starts_with('#'));
+    let titles = headings.map(|line| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-"));
+    titles.map(|title| title.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")).collect()
+}
+
+#[test]
 fn every_test_that_is_named_as_evidence_exists() {
     let mut tests = BTreeSet::new();
     for path in files("rs") {
