@@ -9,11 +9,11 @@ pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Distinct recent denials that a tenant keeps for `outgate.internal/denials`.
 pub const RECENT_DENIALS: usize = 128;
 
-/// One try at a name server.
-pub const RESOLVE_TRY: Duration = Duration::from_secs(2);
+/// The head start that a name server has before the next is asked too.
+pub const RESOLVE_STAGGER: Duration = Duration::from_millis(800);
 /// A whole look-up. It is under the five seconds that C libraries wait, so that they see our SERVFAIL.
 pub const RESOLVE_TOTAL: Duration = Duration::from_secs(4);
-/// How long a dial waits for the other address family once one has answered.
+/// How long a dial that has IPv4 addresses waits for the IPv6 ones.
 pub const RESOLVE_GRACE: Duration = Duration::from_millis(300);
 /// Look-ups that one tenant has under way. Others wait their turn within `RESOLVE_TOTAL`.
 pub const RESOLVES_PER_TENANT: usize = 256;

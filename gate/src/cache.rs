@@ -1,20 +1,18 @@
 //! One tenant's DNS cache, shared by the proxy and the DNS server. It holds answers as they came: vetting is per use.
 
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use futures_util::future::{Either, select};
 use hickory_proto::rr::{RData, RecordType};
 use outgate_policy::Name;
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::bounds::{CACHED_NAMES, QUERIES_PER_TENANT, RESOLVE_GRACE, RESOLVE_TOTAL, RESOLVES_PER_TENANT};
+use crate::bounds::{CACHED_NAMES, QUERIES_PER_TENANT, RESOLVE_GRACE, RESOLVE_TOTAL, RESOLVES_PER_TENANT, TTL_ABSENT};
 use crate::client::Client;
 use crate::refusal::{Failure, Fault};
 
@@ -24,6 +22,9 @@ pub(crate) struct Cache {
     /// Room for DNS clients' queries that wait on upstream. Proxy clients are bounded by their connections.
     pub(crate) queries: Semaphore,
 }
+
+/// Stands in for an AAAA answer that failed or is late, so that only one dial waits for it. It is never served.
+const NO_AAAA_YET: RecordType = RecordType::Unknown(28);
 
 type Answers = Vec<(RecordType, Arc<Answer>)>;
 
@@ -64,7 +65,8 @@ impl Cache {
     pub(crate) fn addresses(&self, name: &Name) -> Option<[Arc<Answer>; 2]> {
         let (names, now) = (self.names.read(), Instant::now());
         let answers = names.get(name)?;
-        Some([fresh(answers, RecordType::A, now)?, fresh(answers, RecordType::AAAA, now)?])
+        let v6 = fresh(answers, RecordType::AAAA, now).or_else(|| fresh(answers, NO_AAAA_YET, now));
+        Some([fresh(answers, RecordType::A, now)?, v6?])
     }
 
     /// Stores `answer`, unless a look-up that ran beside this one already has.
@@ -106,36 +108,34 @@ impl Client {
                 return Ok(answer);
             }
             self.gate.metrics().count_fetch();
-            Ok(cache.insert(name, record_type, self.gate.resolver.fetch(name, record_type).await?))
+            let is_denied = |alias: &Name| {
+                let verdict = self.tenant.policy().judge_alias(alias, None, jiff::Timestamp::now());
+                verdict.is_err_and(|denial| !self.tolerates(denial.reason))
+            };
+            Ok(cache.insert(name, record_type, self.gate.resolver.fetch(name, record_type, is_denied).await?))
         };
         timeout(RESOLVE_TOTAL, lookup)
             .await
             .unwrap_or_else(|_| Err(Fault::DnsTimeout.because("the resolver did not answer")))
     }
 
-    /// Both families. One that fails or lags counts as empty, as long as the other has addresses.
+    /// Both families. One that fails counts as empty, as long as the other has addresses. IPv4 is always waited for,
+    /// since IPv6 addresses are of no use on many networks.
     pub(crate) async fn resolve_addresses(&self, name: &Name) -> Result<[Arc<Answer>; 2], Failure> {
-        let (v4, v6) = (pin!(self.resolve(name, RecordType::A)), pin!(self.resolve(name, RecordType::AAAA)));
-        let (first, rest, swapped) = match select(v4, v6).await {
-            Either::Left((first, rest)) => (first, rest, false),
-            Either::Right((first, rest)) => (first, rest, true),
-        };
-        let usable =
-            |outcome: &Result<Arc<Answer>, Failure>| outcome.as_ref().is_ok_and(|answer| !answer.addresses.is_empty());
-        let nothing = || Arc::new(Answer::empty(true, 0));
-        let second = if usable(&first) {
-            timeout(RESOLVE_GRACE, rest).await.unwrap_or_else(|_| Ok(nothing()))
-        } else {
-            rest.await
-        };
-        let mut answers = if usable(&first) || usable(&second) {
-            [first, second].map(|outcome| outcome.unwrap_or_else(|_| nothing()))
-        } else {
-            [first?, second?]
-        };
-        if swapped {
-            answers.reverse();
+        // A task of its own, so that a late answer still reaches the cache.
+        let (client, asked) = (self.clone(), name.clone());
+        let v6 = tokio::spawn(async move { client.resolve(&asked, RecordType::AAAA).await });
+        let v6 = async { v6.await.unwrap_or_else(|error| Err(Fault::Internal.because(error))) };
+        let nothing = || Answer::empty(true, TTL_ABSENT);
+        match self.resolve(name, RecordType::A).await {
+            Ok(v4) if !v4.addresses.is_empty() => {
+                let v6 = timeout(RESOLVE_GRACE, v6).await.ok().and_then(Result::ok);
+                Ok([v4, v6.unwrap_or_else(|| self.tenant.cache.insert(name, NO_AAAA_YET, nothing()))])
+            }
+            v4 => match v6.await {
+                Ok(v6) if !v6.addresses.is_empty() => Ok([v4.unwrap_or_else(|_| Arc::new(nothing())), v6]),
+                v6 => Ok([v4?, v6?]),
+            },
         }
-        Ok(answers)
     }
 }

@@ -67,8 +67,14 @@ impl Client {
             None => 2,
         };
         let literal = candidate(Host::Ip(address));
-        let named =
-            self.tenant.given.names(address).into_iter().map(|name| candidate(Host::Name(name))).min_by_key(rank);
+        let named = self
+            .tenant
+            .given
+            .names(address)
+            .into_iter()
+            .chain(self.gate.resolver.listed_names(address))
+            .map(|name| candidate(Host::Name(name)))
+            .min_by_key(rank);
         named.filter(|named| rank(named) <= rank(&literal)).unwrap_or(literal)
     }
 }

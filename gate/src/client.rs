@@ -11,6 +11,7 @@ use crate::gate::Gate;
 use crate::meter::Over;
 use crate::refusal::{Cause, Fault, Refusal};
 use crate::tenant::{Live, Tenant};
+use crate::visitor::Shown;
 
 #[derive(Clone)]
 pub struct Client {
@@ -18,6 +19,8 @@ pub struct Client {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) address: SocketAddr,
     pub(crate) via: Via,
+    /// None if only its address says who it is.
+    pub(crate) shown: Option<Arc<Shown>>,
 }
 
 /// A verdict that lets traffic through.
@@ -64,6 +67,9 @@ impl Client {
 
     pub(crate) fn judge(&self, live: &Live, question: &Question, now: Timestamp) -> Result<Pass, Denial> {
         self.tenant.in_term(live, now).map_err(|reason| Denial { reason, rule: None })?;
+        if !self.is_among(&live.policy.manifest().identity.clients) {
+            return Err(Reason::UnknownClient.into());
+        }
         let denial = match live.policy.judge(question, now) {
             Ok(grant) => return Ok(Pass::Granted(grant)),
             Err(denial) if self.tolerates(denial.reason) && !live.policy.binds(question) => denial,

@@ -1,8 +1,8 @@
 //! The only place that opens a connection to the outside. It takes addresses, never a name.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::pin::pin;
+use std::net::IpAddr;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -14,12 +14,13 @@ use crate::refusal::{Failure, Fault};
 
 /// Connects to whichever address answers first, giving each a head start on the next.
 pub(crate) async fn race(addresses: &[IpAddr], port: u16) -> Result<(TcpStream, IpAddr), Failure> {
-    let attempt = |address| connect(SocketAddr::new(address, port));
     let winner = async {
-        match *addresses {
-            [only] => attempt(only).await.map(|stream| (stream, only)),
-            _ => Box::pin(staggered(addresses, attempt)).await,
+        if let [only] = *addresses {
+            return connect(only, port).await;
         }
+        let attempts: Vec<_> = addresses.iter().map(|&address| connect(address, port)).collect();
+        let outcome = Box::pin(staggered(attempts.into_iter(), DIAL_STAGGER)).await;
+        outcome.unwrap_or_else(|| Err(io::ErrorKind::HostUnreachable.into()))
     };
     match timeout(DIAL_TOTAL, winner).await {
         Ok(outcome) => outcome.map_err(|error| Failure::of_dial(&error)),
@@ -27,34 +28,30 @@ pub(crate) async fn race(addresses: &[IpAddr], port: u16) -> Result<(TcpStream, 
     }
 }
 
-async fn staggered<T, F: Future<Output = io::Result<T>>>(
-    addresses: &[IpAddr],
-    attempt: impl Fn(IpAddr) -> F,
-) -> io::Result<(T, IpAddr)> {
-    let (mut waiting, mut running) = (addresses.iter().copied(), FuturesUnordered::new());
-    let mut first_error = None;
+/// The first attempt to succeed. The next starts when one fails or has had its head start. `None` if there is none.
+pub(crate) async fn staggered<T, E>(
+    mut waiting: impl ExactSizeIterator<Item = impl Future<Output = Result<T, E>>>,
+    head_start: Duration,
+) -> Option<Result<T, E>> {
+    let (mut running, mut first_error) = (FuturesUnordered::new(), None);
     loop {
-        if let Some(address) = waiting.next() {
-            let attempt = attempt(address);
-            running.push(async move { attempt.await.map(|stream| (stream, address)) });
-        }
-        let stagger = pin!(sleep(DIAL_STAGGER));
+        running.extend(waiting.next());
         tokio::select! {
             outcome = running.next() => match outcome {
-                Some(Ok(winner)) => return Ok(winner),
+                Some(Ok(winner)) => return Some(Ok(winner)),
                 Some(Err(error)) => drop(first_error.get_or_insert(error)),
-                None => return Err(first_error.unwrap_or_else(|| io::ErrorKind::HostUnreachable.into())),
+                None => return first_error.map(Err),
             },
-            () = stagger, if waiting.len() > 0 => {}
+            () = sleep(head_start), if waiting.len() > 0 => {}
         }
     }
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is the dialer")]
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
+async fn connect(address: IpAddr, port: u16) -> io::Result<(TcpStream, IpAddr)> {
+    let stream = TcpStream::connect((address, port)).await?;
     stream.set_nodelay(true)?;
-    Ok(stream)
+    Ok((stream, address))
 }
 
 #[cfg(test)]
@@ -71,14 +68,14 @@ mod tests {
             if address.is_ipv6() {
                 std::future::pending::<()>().await;
             }
-            Ok(())
+            Ok::<_, ()>(address)
         };
-        assert_eq!(staggered(&addresses(), attempt).await.unwrap().1, addresses()[1]);
+        assert_eq!(staggered(addresses().map(attempt).into_iter(), DIAL_STAGGER).await, Some(Ok(addresses()[1])));
     }
 
     #[tokio::test]
     async fn when_all_fail_the_first_error_is_reported() {
-        let attempt = |address: IpAddr| async move { Err::<(), _>(io::Error::other(address.to_string())) };
-        assert_eq!(staggered(&addresses(), attempt).await.unwrap_err().to_string(), "2001:db8::1");
+        let attempt = |address: IpAddr| async move { Err::<(), _>(address) };
+        assert_eq!(staggered(addresses().map(attempt).into_iter(), DIAL_STAGGER).await, Some(Err(addresses()[0])));
     }
 }

@@ -5,20 +5,22 @@ use std::sync::Arc;
 
 use hickory_proto::op::{DnsRequestOptions, Query, ResponseCode};
 use hickory_proto::rr::{self, RData, Record, RecordType};
-use hickory_resolver::config::{NameServerConfig, ResolverOpts, ServerOrderingStrategy};
+use hickory_resolver::config::{NameServerConfig, ResolverOpts};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::xfer::{DnsHandle, FirstAnswer};
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::{Hosts, NameServerPool, PoolContext, TlsConfig};
 use outgate_policy::{HOST_ALIAS, Name};
 
-use crate::bounds::{ALIASES, RECORDS, RESOLVE_TRY, TTL_ABSENT, TTL_MAX};
+use crate::bounds::{ALIASES, RECORDS, RESOLVE_STAGGER, RESOLVE_TOTAL, TTL_ABSENT, TTL_MAX};
 use crate::cache::Answer;
+use crate::dial::staggered;
 use crate::own::OwnAddresses;
 use crate::refusal::{Failure, Fault};
 
 pub struct Resolver {
-    servers: NameServerPool<TokioRuntimeProvider>,
+    /// One pool each: within a pool, a silent server uses up the time of those after it.
+    servers: Vec<NameServerPool<TokioRuntimeProvider>>,
     /// The system's hosts file and search list apply only when its name servers do.
     hosts: Hosts,
     search: Vec<rr::Name>,
@@ -57,16 +59,30 @@ impl Resolver {
             config
         });
         let mut options = ResolverOpts::default();
-        options.timeout = RESOLVE_TRY;
-        // The first server may know names that the later ones do not, so they are asked in order and one at a time.
-        options.num_concurrent_reqs = 1;
-        options.server_ordering_strategy = ServerOrderingStrategy::UserProvidedOrder;
+        options.timeout = RESOLVE_TOTAL;
         let context = Arc::new(PoolContext::new(options, TlsConfig::new()?));
-        let servers = NameServerPool::from_config(configs, context, TokioRuntimeProvider::default());
-        Ok(Self { servers, hosts, search, ndots })
+        let pool =
+            |config| NameServerPool::from_config([config], Arc::clone(&context), TokioRuntimeProvider::default());
+        Ok(Self { servers: configs.map(pool).collect(), hosts, search, ndots })
     }
 
-    pub(crate) async fn fetch(&self, name: &Name, record_type: RecordType) -> Result<Answer, Failure> {
+    /// The names that the hosts file has for an address. Clients find these without asking us.
+    pub(crate) fn listed_names(&self, address: IpAddr) -> Vec<Name> {
+        let found = self.hosts.lookup_static_host(&Query::query(address.into(), RecordType::PTR));
+        let name = |record: &Record| match &record.data {
+            RData::PTR(name) => Name::from_labels(name.0.iter()).ok(),
+            _ => None,
+        };
+        found.iter().flat_map(|found| found.answers()).filter_map(name).collect()
+    }
+
+    /// `is_denied` is asked about each name that the search list makes of `name`.
+    pub(crate) async fn fetch(
+        &self,
+        name: &Name,
+        record_type: RecordType,
+        is_denied: impl Fn(&Name) -> bool,
+    ) -> Result<Answer, Failure> {
         if name.as_str() == HOST_ALIAS || name.as_str().rsplit('.').next() == Some("localhost") {
             let address: Option<IpAddr> = match record_type {
                 RecordType::A => Some(Ipv4Addr::LOCALHOST.into()),
@@ -89,16 +105,23 @@ impl Resolver {
             return Ok(Answer { addresses, ..Answer::empty(true, TTL_ABSENT) });
         }
         // A short name, such as a cluster's `db` or `db.prod`, is completed from the search list if it has no answer.
-        let mut answer = self.follow(absolute.clone(), record_type).await;
-        let short = name.as_str().matches('.').count() < self.ndots;
-        for suffix in self.search.iter().filter(|_| short) {
-            if answer.as_ref().map_or(name.as_str().contains('.'), |answer| answer.exists) {
-                break;
-            }
+        let as_given = self.follow(absolute.clone(), record_type).await;
+        let mut denied = None;
+        let is_short = name.as_str().matches('.').count() < self.ndots;
+        for suffix in self.search.iter().filter(|_| is_short && !as_given.as_ref().is_ok_and(|answer| answer.exists)) {
             let Ok(longer) = absolute.clone().append_domain(suffix) else { continue };
-            answer = self.follow(longer, record_type).await;
+            let Ok(alias) = Name::from_labels(longer.iter()) else { continue };
+            // Like a CNAME's target, it needs no allow rule and is subject to deny rules, now and on each use.
+            if is_denied(&alias) {
+                denied.get_or_insert(alias);
+            } else if let Some(mut answer) =
+                Some(self.follow(longer, record_type).await?).filter(|answer| answer.exists)
+            {
+                answer.aliases.push(alias);
+                return Ok(answer);
+            }
         }
-        answer
+        denied.map_or(as_given, |alias| Ok(Answer { aliases: vec![alias], ..Answer::empty(false, TTL_ABSENT) }))
     }
 
     /// Keeps only the records that the chain of CNAMEs from `name` leads to.
@@ -141,9 +164,22 @@ impl Resolver {
         }
     }
 
+    /// The first server may know names that the later ones do not, so they are asked in order.
     async fn ask(&self, name: rr::Name, record_type: RecordType) -> Result<Vec<Record>, NetError> {
-        let response =
-            self.servers.lookup(Query::query(name, record_type), DnsRequestOptions::default()).first_answer().await?;
-        Ok(DnsError::from_response(response)?.into_message().answers)
+        let query = Query::query(name, record_type);
+        let attempts: Vec<_> = self.servers.iter().map(|server| ask_one(server, &query)).collect();
+        staggered(attempts.into_iter(), RESOLVE_STAGGER).await.unwrap_or(Err(NetError::NoConnections))?
+    }
+}
+
+/// The outer error is the server's failure. The inner one is its word that there is no such record.
+async fn ask_one(
+    server: &NameServerPool<TokioRuntimeProvider>,
+    query: &Query,
+) -> Result<Result<Vec<Record>, NetError>, NetError> {
+    let response = server.lookup(query.clone(), DnsRequestOptions::default()).first_answer().await;
+    match response.and_then(|response| Ok(DnsError::from_response(response)?.into_message().answers)) {
+        Err(error) if !error.is_no_records_found() => Err(error),
+        answer => Ok(answer),
     }
 }

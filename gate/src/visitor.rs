@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use ipnet::IpNet;
 use outgate_audit::chain::Link;
 use outgate_audit::{Event, Kind, Via};
-use outgate_policy::Reason;
+use outgate_policy::{Clients, Reason};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -35,6 +35,43 @@ pub struct Proof<'a> {
     pub login: Option<(&'a str, &'a [u8])>,
     /// The names in a client certificate that has been verified.
     pub certificate_names: &'a [String],
+}
+
+/// What is kept of a proof, so that a reload that withdraws it also ends the connections that it opened.
+pub(crate) enum Shown {
+    Password(Link),
+    Certificate(Vec<String>),
+}
+
+impl Shown {
+    fn of(proof: Proof) -> Option<Arc<Self>> {
+        match (proof.login, proof.certificate_names) {
+            (Some((_, password)), _) => Some(Self::Password(Link::to(password))),
+            (None, []) => None,
+            (None, names) => Some(Self::Certificate(names.iter().map(|name| folded(name)).collect())),
+        }
+        .map(Arc::new)
+    }
+
+    fn is_among(&self, clients: &Clients) -> bool {
+        match self {
+            Self::Password(digest) => clients.password_sha256.iter().any(|known| {
+                verify_slices_are_equal(known.to_ascii_lowercase().as_bytes(), digest.as_str().as_bytes()).is_ok()
+            }),
+            Self::Certificate(names) => clients.certificate_names.iter().any(|known| names.contains(&folded(known))),
+        }
+    }
+}
+
+impl Client {
+    /// Whether a manifest with these `clients` still knows this one.
+    pub(crate) fn is_among(&self, clients: &Clients) -> bool {
+        match &self.shown {
+            _ if clients.is_empty() => !self.gate.settings.gateway,
+            Some(shown) => shown.is_among(clients),
+            None => clients.sources.iter().any(|range| range.contains(&self.address.ip())),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -105,7 +142,7 @@ impl Gate {
     pub fn identify(self: &Arc<Self>, address: SocketAddr, via: Via) -> Option<Client> {
         let address = canonical(address);
         let tenant = self.directory.load().find(address.ip(), Proof::default())?;
-        Some(Client { gate: Arc::clone(self), tenant, address, via })
+        Some(Client { gate: Arc::clone(self), tenant, address, via, shown: None })
     }
 
     /// Turns away whoever is at `address`, on its tenant's account if the address tells which that is.
@@ -129,7 +166,7 @@ impl Visitor {
             let mut place = self.place.lock();
             place.is_of(&tenant) || gate.seats.shares.lock().seat(&mut place, &tenant, gate.settings.connections)
         };
-        let client = Client { gate: Arc::clone(gate), tenant, address: self.address, via };
+        let client = Client { gate: Arc::clone(gate), tenant, address: self.address, via, shown: Shown::of(proof) };
         if has_seat {
             return Ok(client);
         }
@@ -204,20 +241,9 @@ impl Directory {
             return self.everyone.clone();
         }
         if let Some((user, password)) = proof.login {
-            let shown = Link::to(password);
             let tenant = self.tenants.get(user).or_else(|| self.tenants.get(""))?;
-            let matches = |known: &String| {
-                verify_slices_are_equal(known.to_ascii_lowercase().as_bytes(), shown.as_str().as_bytes()).is_ok()
-            };
-            return tenant
-                .policy()
-                .manifest()
-                .identity
-                .clients
-                .password_sha256
-                .iter()
-                .any(matches)
-                .then(|| Arc::clone(tenant));
+            let is_known = Shown::Password(Link::to(password)).is_among(&tenant.policy().manifest().identity.clients);
+            return is_known.then(|| Arc::clone(tenant));
         }
         if !proof.certificate_names.is_empty() {
             let mut owners = proof.certificate_names.iter().filter_map(|name| self.certificates.get(&folded(name)));

@@ -73,6 +73,8 @@ enum Stage {
     Method,
     Path,
     Rest,
+    /// All but the address holds.
+    OnlyAddress,
     Expiry,
 }
 
@@ -136,7 +138,7 @@ impl Case<'_> {
                     nearest = nearest.max(Some((stage, Reverse(index), reason)));
                     // An odd spelling must not slip past a rule that wants approval, into one that wants less.
                     if rule.require_approval > 0
-                        && stage >= Stage::Method
+                        && (Stage::Method..=Stage::Rest).contains(&stage)
                         && self.request.is_some_and(|r| r.touches(rule))
                     {
                         evaded = evaded.max(Some((precedence(rule), Reverse(index), reason)));
@@ -179,7 +181,10 @@ impl Case<'_> {
             return Err((Stage::Protocol, Reason::ProtocolNotAllowed));
         }
         if let Some((address, class)) = self.address {
-            self.check_address(rule, address, class).map_err(|reason| (Stage::Address, reason))?;
+            self.check_address(rule, address, class).map_err(|reason| {
+                let fits = self.request.is_none_or(|request| request.admitted_by(rule).is_ok());
+                (if fits { Stage::OnlyAddress } else { Stage::Address }, reason)
+            })?;
         }
         self.request.map_or(Ok(Admitted::default()), |request| request.admitted_by(rule)).map_err(|reason| match reason
         {

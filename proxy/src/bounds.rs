@@ -46,6 +46,8 @@ pub const STREAMS: u32 = 256;
 /// HTTP/2 flow-control windows, for a stream and for a connection. One stalled stream leaves room for the others.
 pub const WINDOWS: (u32, u32) = (2 << 20, 8 << 20);
 
+/// The silence after which the kernel probes an upstream HTTP connection.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// An upstream connection is kept for reuse this long, which is less than most servers keep theirs.
 pub const POOL_IDLE: Duration = Duration::from_secs(30);
 /// Idle upstream connections for one tenant and target.

@@ -104,7 +104,11 @@ impl From<TlsStream<Self>> for Stream {
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         if self.ahead.is_empty() {
-            return on_transport!(self, poll_read(cx, buffer));
+            return match on_transport!(self, poll_read(cx, buffer)) {
+                // Many TLS peers close without saying so, and clients accept that. What runs inside has its own framing.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+                outcome => outcome,
+            };
         }
         let count = self.ahead.len().min(buffer.remaining());
         buffer.put_slice(self.ahead.get(..count).unwrap_or_default());

@@ -138,7 +138,7 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     if response.body().size_hint().exact().is_none_or(|length| length > SHORT_RESPONSE_BYTES) {
         permit.open();
     }
-    let response = response.map(|body| Download::relayed(body, permit, lease, busy));
+    let response = response.map(|body| Download::relayed(body, permit, Some(lease), busy));
     Ok(if let Some(guard) = guard { guard.scrubbed(response) } else { response })
 }
 
@@ -177,7 +177,7 @@ async fn admit(
         method_overrides: &method_overrides,
         body: (!has_body).then_some(&[]),
     };
-    let tunnelled = matches!(session.scope, Scope::Tunnel { .. });
+    let tunnelled = session.covers_request();
     let http = HttpAttempt { request, headers: &head.headers, tunnelled };
     let attempt = Attempt { target: &asked.target, wire: Some(asked.wire), http: Some(http) };
     let (permit, mut source) = if has_body && client.needs_body(attempt) {

@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -37,6 +39,8 @@ pub(super) struct Connection {
     pub(super) sender: Sender,
     /// The origin chose this version from both. Otherwise it is HTTP/1.1, unless the origin has only HTTP/2.
     pub(super) negotiated: bool,
+    /// The streams that an HTTP/2 origin takes at once. Every handle on the connection holds a count on this.
+    pub(super) streams: Option<Arc<AtomicUsize>>,
 }
 
 pub(super) enum Sender {
@@ -68,7 +72,7 @@ impl Pool {
 
     pub(super) fn put(&self, connection: Connection) {
         let shelves = &mut *self.0.lock();
-        if connection.is_closed() || shelves.total >= POOL_TOTAL {
+        if connection.is_closed() || connection.handles() > 1 || shelves.total >= POOL_TOTAL {
             return;
         }
         let shelf = shelves.by_key.entry(connection.key.clone()).or_default();
@@ -101,6 +105,20 @@ impl Connection {
     /// Another handle on it, if it is HTTP/2.
     pub(super) fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
-        Some(Self { key: self.key.clone(), sender: Sender::Http2(sender.clone()), ..*self })
+        Some(Self {
+            key: self.key.clone(),
+            sender: Sender::Http2(sender.clone()),
+            streams: self.streams.clone(),
+            ..*self
+        })
+    }
+
+    /// Whether the origin takes one more stream, when this handle carries none and each other carries one.
+    pub(super) fn has_room(&self) -> bool {
+        self.streams.as_ref().is_some_and(|most| self.handles() <= most.load(Relaxed))
+    }
+
+    fn handles(&self) -> usize {
+        self.streams.as_ref().map_or(1, Arc::strong_count)
     }
 }

@@ -1,9 +1,11 @@
 //! One client connection that carries HTTP.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
 
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -19,6 +21,7 @@ use super::upstream::Multiplexed;
 use super::watched::Watched;
 use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, STREAMS, WINDOWS};
 use crate::door::unreadable;
+use crate::idle::Idle;
 use crate::proxy::Proxy;
 use crate::stream::Stream;
 
@@ -33,6 +36,8 @@ pub(crate) struct Session {
     pub(super) ambiguous: AtomicBool,
     /// The client has stalled in the middle of a request's head.
     pub(super) stalled: AtomicBool,
+    /// Bytes have moved since the idle timer last looked.
+    pub(super) moved: AtomicBool,
     exchanges: AtomicUsize,
 }
 
@@ -83,7 +88,7 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
             .initial_stream_window_size(WINDOWS.0)
             .initial_connection_window_size(WINDOWS.1)
             .serve_connection(io, service);
-        return Box::pin(async move { session.ended(connection.await) });
+        return Box::pin(session.drive(connection));
     }
     let connection = http1::Builder::new()
         .auto_date_header(false)
@@ -93,7 +98,7 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(io, service)
         .with_upgrades();
-    Box::pin(async move { session.ended(connection.await) })
+    Box::pin(session.drive(connection))
 }
 
 impl Session {
@@ -111,6 +116,7 @@ impl Session {
             multiplexed: Multiplexed::default(),
             ambiguous: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
+            moved: AtomicBool::new(false),
             exchanges: AtomicUsize::new(0),
         })
     }
@@ -131,6 +137,30 @@ impl Session {
                     .refuse(cause, Event { host: Some(target.host.to_string()), port: Some(target.port), ..event })
             }
         }
+    }
+
+    /// Whether the tunnel's own permit is the connection that a request will use. An HTTP/2 client's further streams
+    /// each take one more when their origin speaks HTTP/1.
+    pub(super) fn covers_request(&self) -> bool {
+        matches!(self.scope, Scope::Tunnel { .. })
+            && !(self.multiplexed.origin_is_http1() && self.exchanges.load(Relaxed) > 1)
+    }
+
+    /// The idle timer runs beside the connection, as hyper neither reads nor writes while it waits for an origin.
+    async fn drive(self: Arc<Self>, connection: impl Future<Output = hyper::Result<()>>) {
+        let (mut connection, mut idle) = (pin!(connection), Idle::new(self.proxy.idle_timeout));
+        poll_fn(|cx| {
+            if let Poll::Ready(outcome) = connection.as_mut().poll(cx) {
+                self.ended(outcome);
+                return Poll::Ready(());
+            }
+            if self.moved.load(Relaxed) {
+                self.moved.store(false, Relaxed);
+                idle.touch();
+            }
+            idle.poll(cx).map(|()| self.idled())
+        })
+        .await;
     }
 
     /// hyper answers what it cannot parse by itself, so the denial is recorded from its error.
@@ -155,7 +185,7 @@ impl Session {
     }
 
     /// Notes on the tunnel, if there is one, that we closed it for silence.
-    pub(super) fn idled(&self) {
+    fn idled(&self) {
         if let (Scope::Tunnel { permit, .. }, true) = (&self.scope, self.is_busy()) {
             permit.abort(Fault::Idle.because("nothing was sent either way for the idle timeout"));
         }

@@ -1,7 +1,10 @@
 //! Sends a permitted request over a pooled or a new connection, in whichever HTTP version the origin speaks.
 
 use std::error::Error;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use http::header::{CONNECTION, EXPECT, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
 use http::uri::{Parts, PathAndQuery, Scheme};
@@ -12,31 +15,32 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use outgate_gate::{Failure, Fault, Permit, Refusal};
 use outgate_policy::Wire;
+use socket2::{SockRef, TcpKeepalive};
 
 use super::body::Upload;
 use super::headers;
 use super::pool::{Connection, Key, Pool, Sender};
 use super::session::Session;
-use crate::bounds::{BUFFER_BYTES, RESPONSE_HEAD_BYTES, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, KEEP_ALIVE, RESPONSE_HEAD_BYTES, WINDOWS};
 use crate::stream::Stream;
 use crate::tls::Offer;
 
-/// The HTTP/2 connection that a client's streams share. It is that client's alone until the session ends, so that its
-/// streams and windows are never held up by another's.
+/// The HTTP/2 connections that a client's streams share: one, until the origin takes no more streams on it. They are that
+/// client's alone until the session ends, so that its streams and windows are never held up by another's.
 #[derive(Default)]
 pub(super) struct Multiplexed {
     /// Locked while dialling, so that a burst of streams opens one connection.
-    connection: tokio::sync::Mutex<Option<Connection>>,
+    connections: tokio::sync::Mutex<Vec<Connection>>,
     origin_is_http1: AtomicBool,
 }
 
-/// The response, with the connection to give back to the pool when its body has ended.
+/// The response, with the handle on its connection, which is given back when its body has ended.
 pub(super) async fn send(
     session: &Session,
     permit: &Permit,
     wire: Wire,
     mut request: Request<Upload>,
-) -> Result<(Response<Incoming>, Option<Connection>), Refusal> {
+) -> Result<(Response<Incoming>, Connection), Refusal> {
     let (key, h2_client) = (Key::new(permit, wire), request.version() == Version::HTTP_2);
     let (mut connection, mut reused) =
         match (!h2_client).then(|| session.proxy.pool.take(&key, permit, false)).flatten() {
@@ -54,10 +58,7 @@ pub(super) async fn send(
             Sender::Http2(sender) => sender.try_send_request(request).await,
         };
         let mut error = match outcome {
-            Ok(response) => {
-                let is_shared = h2_client && matches!(connection.sender, Sender::Http2(_));
-                return Ok((response, (!is_shared).then_some(connection)));
-            }
+            Ok(response) => return Ok((response, connection)),
             Err(error) => error,
         };
         match error.take_message().or(spare) {
@@ -79,22 +80,22 @@ async fn obtain(
     let multiplexed = &session.multiplexed;
     let mut shared = None;
     if h2_client {
-        shared = Some(multiplexed.connection.lock().await).filter(|_| !multiplexed.origin_is_http1.load(Relaxed));
+        shared = Some(multiplexed.connections.lock().await).filter(|_| !multiplexed.origin_is_http1());
     }
-    let fits =
-        |connection: &&Connection| connection.key == key && !connection.is_closed() && permit.adopt(connection.address);
-    if let Some(connection) =
-        shared.as_ref().and_then(|shared| shared.as_ref()).filter(fits).and_then(Connection::share)
-    {
-        return Ok((connection, true));
+    if let Some(shared) = &mut shared {
+        shared.retain(|connection| connection.key == key && !connection.is_closed());
+        let fitting = shared.iter().find(|connection| connection.has_room() && permit.adopt(connection.address));
+        if let Some(connection) = fitting.and_then(Connection::share) {
+            return Ok((connection, true));
+        }
     }
     let (connection, reused) = match session.proxy.pool.take(&key, permit, h2_client) {
         Some(connection) => (connection, true),
         None => (dial(session, permit, wire, key, h2_client).await?, false),
     };
     if let Some(shared) = &mut shared {
-        **shared = connection.share();
-        multiplexed.origin_is_http1.store(shared.is_none(), Relaxed);
+        shared.extend(connection.share());
+        multiplexed.origin_is_http1.store(shared.is_empty(), Relaxed);
     }
     Ok((connection, reused))
 }
@@ -114,6 +115,8 @@ async fn dial(
                 Some(dialled) => dialled,
                 None => permit.dial().await?,
             };
+        // The client's own keep-alive pings end at us, so a dead origin would go unnoticed. Without this it only takes longer.
+        let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE));
         if wire != Wire::Tls {
             // A client that speaks HTTP/2 in the clear knows that its origin does.
             break (Stream::from(socket), address, h2_client && permit.forward_proxy().is_none());
@@ -127,21 +130,27 @@ async fn dial(
             Err(failure) => return Err(permit.fail(failure)),
         }
     };
-    let sender = handshake(stream, h2).await.map_err(|error| permit.fail(failure(&error)))?;
-    Ok(Connection { key, address, sender, negotiated: h2_client })
+    let (sender, streams) = handshake(stream, h2).await.map_err(|error| permit.fail(failure(&error)))?;
+    Ok(Connection { key, address, sender, negotiated: h2_client, streams })
 }
 
 /// A connection's own errors reach the requests on it, so its task has nothing to report.
-async fn handshake(stream: Stream, h2: bool) -> hyper::Result<Sender> {
+async fn handshake(stream: Stream, h2: bool) -> hyper::Result<(Sender, Option<Arc<AtomicUsize>>)> {
     if h2 {
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+        let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(WINDOWS.0)
             .initial_connection_window_size(WINDOWS.1)
             .max_header_list_size(RESPONSE_HEAD_BYTES as u32)
             .handshake(TokioIo::new(stream))
             .await?;
-        tokio::spawn(connection);
-        return Ok(Sender::Http2(sender));
+        let streams = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
+        let known = Arc::downgrade(&streams);
+        // This wakes for each request, which is often enough to learn the origin's limit before it is reached.
+        tokio::spawn(poll_fn(move |cx| {
+            known.upgrade().inspect(|known| known.store(connection.current_max_send_streams(), Relaxed));
+            Pin::new(&mut connection).poll(cx)
+        }));
+        return Ok((Sender::Http2(sender), Some(streams)));
     }
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
@@ -153,7 +162,7 @@ async fn handshake(stream: Stream, h2: bool) -> hyper::Result<Sender> {
         .handshake(TokioIo::new(stream))
         .await?;
     tokio::spawn(connection.with_upgrades());
-    Ok(Sender::Http1(sender))
+    Ok((Sender::Http1(sender), None))
 }
 
 /// Puts the target where this connection's HTTP version expects it. The Host header has been set from the judged target.
@@ -222,9 +231,11 @@ fn failure(error: &hyper::Error) -> Failure {
 }
 
 impl Multiplexed {
+    pub(super) fn origin_is_http1(&self) -> bool {
+        self.origin_is_http1.load(Relaxed)
+    }
+
     pub(super) fn release(&mut self, pool: &Pool) {
-        if let Some(connection) = self.connection.get_mut().take() {
-            pool.put(connection);
-        }
+        self.connections.get_mut().drain(..).for_each(|connection| pool.put(connection));
     }
 }

@@ -1,4 +1,4 @@
-//! A client's stream as hyper sees it, with every wait bounded: for a head, in silence, after a half-close, and on parting.
+//! A client's stream as hyper sees it, with every wait bounded: for a head, after a half-close, and on parting.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -13,7 +13,6 @@ use tokio::time::{Sleep, sleep};
 use super::framing::Framing;
 use super::session::Session;
 use crate::bounds::{HALF_CLOSED, HANDSHAKE, LINGER};
-use crate::idle::Idle;
 use crate::stream::Stream;
 
 pub(super) struct Watched {
@@ -21,7 +20,8 @@ pub(super) struct Watched {
     session: Arc<Session>,
     /// None for HTTP/2, and once the connection has switched protocols.
     framing: Option<Framing>,
-    idle: Idle,
+    /// A write is waiting for the client to read.
+    blocked: bool,
     /// The wait that is under way. It is only armed when a read has to wait, which a prompt client never causes.
     deadline: Option<(Wait, Pin<Box<Sleep>>)>,
     shut: bool,
@@ -36,8 +36,7 @@ enum Wait {
 
 impl Watched {
     pub(super) fn new(stream: Stream, session: Arc<Session>, h2: bool) -> Self {
-        let idle = Idle::new(session.proxy.idle_timeout);
-        Self { stream, session, framing: (!h2).then(Framing::default), idle, deadline: None, shut: false }
+        Self { stream, session, framing: (!h2).then(Framing::default), blocked: false, deadline: None, shut: false }
     }
 
     fn poll_deadline(&mut self, cx: &mut Context, wait: Wait, length: Duration) -> Poll<()> {
@@ -45,19 +44,14 @@ impl Watched {
         self.deadline.get_or_insert_with(|| (wait, Box::pin(sleep(length)))).1.as_mut().poll(cx)
     }
 
-    fn poll_idle<T>(&mut self, cx: &mut Context) -> Poll<io::Result<T>> {
-        ready!(self.idle.poll(cx));
-        self.session.idled();
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
-    }
-
-    fn wrote(&mut self, cx: &mut Context, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if outcome.is_pending() {
-            return self.poll_idle(cx);
-        }
-        self.idle.touch();
-        if let Some((Wait::HalfClosed, deadline)) = &mut self.deadline {
-            deadline.as_mut().reset(tokio::time::Instant::now() + HALF_CLOSED);
+    /// Notes how a write or a flush went. While one waits, the client is still there and only slow.
+    fn wrote<T>(&mut self, outcome: Poll<T>, has_moved: bool) -> Poll<T> {
+        let was_blocked = std::mem::replace(&mut self.blocked, outcome.is_pending());
+        if outcome.is_ready() && (has_moved || was_blocked) {
+            self.session.moved.store(true, Relaxed);
+            if let Some((Wait::HalfClosed, deadline)) = &mut self.deadline {
+                deadline.as_mut().reset(tokio::time::Instant::now() + HALF_CLOSED);
+            }
         }
         outcome
     }
@@ -72,11 +66,7 @@ pub(super) fn unwrap(upgraded: hyper::upgrade::Upgraded) -> Option<Stream> {
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let (this, before) = (&mut *self, buffer.filled().len());
-        let outcome = match Pin::new(&mut this.stream).poll_read(cx, buffer) {
-            // A TLS client that leaves without saying so. HTTP has framing of its own to tell if anything was cut.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(()),
-            outcome => outcome?,
-        };
+        let outcome = Pin::new(&mut this.stream).poll_read(cx, buffer)?;
         let read = buffer.filled().get(before..).unwrap_or_default();
         if outcome.is_pending() {
             if this.framing.as_ref().is_some_and(Framing::in_head) && !this.session.is_busy() {
@@ -84,9 +74,11 @@ impl AsyncRead for Watched {
                 this.session.stalled.store(true, Relaxed);
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
-            return this.poll_idle(cx);
+            return Poll::Pending;
         }
-        this.idle.touch();
+        if !read.is_empty() {
+            this.session.moved.store(true, Relaxed);
+        }
         let Some(framing) = &mut this.framing else { return Poll::Ready(Ok(())) };
         framing.follow(read);
         if framing.is_ambiguous() {
@@ -94,7 +86,9 @@ impl AsyncRead for Watched {
         }
         if read.is_empty() && framing.is_between_requests() && this.session.is_busy() {
             // A half-close and a client that has gone look alike, so the response gets a little time to keep coming.
-            ready!(this.poll_deadline(cx, Wait::HalfClosed, HALF_CLOSED));
+            if this.poll_deadline(cx, Wait::HalfClosed, HALF_CLOSED).is_pending() || this.blocked {
+                return Poll::Pending;
+            }
         } else if !framing.in_head() {
             this.deadline = None;
         }
@@ -105,12 +99,12 @@ impl AsyncRead for Watched {
 impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.wrote(cx, outcome)
+        self.wrote(outcome, true)
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
         let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.wrote(cx, outcome)
+        self.wrote(outcome, true)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -118,19 +112,15 @@ impl AsyncWrite for Watched {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        match Pin::new(&mut self.stream).poll_flush(cx) {
-            Poll::Pending => self.poll_idle(cx),
-            flushed => flushed,
-        }
+        let outcome = Pin::new(&mut self.stream).poll_flush(cx);
+        self.wrote(outcome, false)
     }
 
     /// A client in mid-upload may not read our answer until it has sent everything, so what it sends is dropped for a while.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if !self.shut {
-            match Pin::new(&mut self.stream).poll_shutdown(cx)? {
-                Poll::Ready(()) => self.shut = true,
-                Poll::Pending => return self.poll_idle(cx),
-            }
+            ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+            self.shut = true;
         }
         let mut space = [std::mem::MaybeUninit::uninit(); 16 << 10];
         while self.framing.as_ref().is_some_and(|framing| !framing.is_between_requests())

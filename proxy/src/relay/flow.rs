@@ -101,11 +101,8 @@ impl Flow {
         }
         let mut space = [MaybeUninit::uninit(); RELAY_BYTES];
         let mut buffer = ReadBuf::uninit(&mut space);
-        match ready!(Pin::new(from).poll_read(cx, &mut buffer)) {
-            // Many TLS peers close without saying so; what runs inside has framing of its own.
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Poll::Ready(Err(Stop::Broken(error))),
-            _ => self.took(buffer.filled().len(), charge)?,
-        }
+        ready!(Pin::new(from).poll_read(cx, &mut buffer)).map_err(Stop::Broken)?;
+        self.took(buffer.filled().len(), charge)?;
         let mut bytes = buffer.filled();
         if !bytes.is_empty()
             && let Poll::Ready(Ok(written)) = Pin::new(to).poll_write(cx, bytes)

@@ -103,6 +103,9 @@ impl Tls {
         };
         match cause(&error) {
             Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),
+            Some(rustls::Error::InvalidCertificate(_)) if error.to_string().contains("CaUsedAsEndEntity") => {
+                Err(Fault::TlsCertificate.because("the origin's certificate is marked as a CA; reissue it with basicConstraints CA:FALSE, or tunnel to this host"))
+            }
             Some(rustls::Error::InvalidCertificate(_)) => Err(Fault::TlsCertificate
                 .because(format!("{error}; if a private CA signed it, name that CA with --upstream-ca"))),
             _ => Err(Fault::TlsProtocol.because(error)),

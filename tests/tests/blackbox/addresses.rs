@@ -54,7 +54,7 @@ fn the_addresses_of_one_rule_do_not_serve_another_on_a_pooled_connection() {
         let outgate = lab.serve(&allow(&[origin.rule("paths: ['/open']"), closed]));
 
         door.ask(&outgate, origin, origin.get("/open")).assert_status(200);
-        door.ask(&outgate, origin, origin.get("/closed")).assert_status(403);
+        door.ask(&outgate, origin, origin.get("/closed")).assert_denied("private_address");
         assert_eq!(origin.seen(), ["GET /open"]);
     });
 }

@@ -125,3 +125,24 @@ fn one_bad_manifest_stops_the_start() {
     let refused = gateway(&lab, &[("red", manifest(LOGIN, &[])), ("blue", "version: 7\n".to_owned())]).refused();
     assert!(refused.stderr.contains("blue.yaml is not valid"), "{refused:?}");
 }
+
+#[test]
+fn a_password_that_is_withdrawn_ends_its_tunnels_and_no_others() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    let outgate = gateway(&lab, &[("red", manifest(LOGIN, &[&origin])), ("blue", manifest(LOGIN, &[&origin]))]).start();
+    let [mut red, mut blue] = ["red", "blue"].map(|tenant| {
+        let mut client = outgate.client();
+        client.ask(super::gateway::connect(tenant, &origin)).assert_status(200);
+        let mut tunnel = client.into_tunnel();
+        tunnel.ask(origin.get("/")).assert_status(200);
+        tunnel
+    });
+
+    let other = format!("password_sha256: [\"{}\"]", "ab".repeat(32));
+    outgate.reload(|| lab.write("tenants/red.yaml", manifest(&other, &[&origin])));
+
+    red.assert_closed();
+    outgate.event(json!({"tenant": "red", "kind": "close", "reason": "unknown_client"}));
+    blue.ask(origin.get("/")).assert_status(200);
+}
