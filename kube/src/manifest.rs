@@ -88,8 +88,8 @@ impl Manifest {
 
     fn can_supply(&self, credential: &Credential) -> Result<(), Error> {
         let problem = match &credential.source {
-            CredentialSource::Env(name) if name.starts_with("OUTGATE_") => {
-                format!("comes from {name}, but OUTGATE_* variables configure the sidecar; choose another name")
+            CredentialSource::Env(name) if name.starts_with("OUTGATE_") || name == "TMPDIR" => {
+                format!("comes from {name}, but TMPDIR and OUTGATE_* configure the sidecar; choose another name")
             }
             CredentialSource::File(path) if normalised(path).parent() != Some(Path::new(CREDENTIALS.path)) => {
                 format!("comes from a file that the sidecar lacks; write `file: {}/KEY`", CREDENTIALS.path)

@@ -39,11 +39,13 @@ pub const MANIFEST: Volume = Volume { name: "outgate-manifest", path: "/etc/outg
 pub const CA: Volume = Volume { name: "outgate-ca", path: "/etc/outgate/ca" };
 pub const CREDENTIALS: Volume = Volume { name: "outgate-credentials", path: "/etc/outgate/credentials" };
 pub const CONTROL: Volume = Volume { name: "outgate-control", path: "/etc/outgate/control" };
+/// The sidecar's TMPDIR, where bodies wait for approval.
+pub const SPOOL: Volume = Volume { name: "outgate-spool", path: "/etc/outgate/spool" };
 /// The only one that the workload sees.
 pub const TRUST: Volume = Volume { name: "outgate-trust", path: "/etc/outgate/trust" };
 
 pub(crate) fn is_our_volume(name: &str) -> bool {
-    [MANIFEST, CA, CREDENTIALS, CONTROL, TRUST].iter().any(|volume| volume.name == name)
+    [MANIFEST, CA, CREDENTIALS, CONTROL, SPOOL, TRUST].iter().any(|volume| volume.name == name)
 }
 
 pub(crate) fn is_our_container(name: &str) -> bool {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::field::{entry, list, name, text};
 use crate::names::{
-    self, ADMIN_PORT, CA, CONTROL, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, TRANSPARENT_PORT, TRUST, Volume,
+    self, ADMIN_PORT, CA, CONTROL, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, SPOOL, TRANSPARENT_PORT, TRUST, Volume,
 };
 use crate::{Error, Manifest};
 
@@ -124,7 +124,7 @@ fn sidecar(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders
 
     let writable = |volume: Volume| json!({"name": volume.name, "mountPath": volume.path});
     let ca = if manifest.secrets.ca.is_some() { read_only(CA) } else { writable(CA) };
-    let mut mounts = vec![read_only(MANIFEST), ca, writable(CONTROL), writable(TRUST)];
+    let mut mounts = vec![read_only(MANIFEST), ca, writable(CONTROL), writable(SPOOL), writable(TRUST)];
     mounts.extend(manifest.secrets.credentials.is_some().then(|| read_only(CREDENTIALS)));
 
     let mut container = container(names::SIDECAR, settings, &arguments, PROXY_UID);
@@ -151,6 +151,7 @@ fn environment(manifest: &Manifest, placeholders: &Placeholders) -> Vec<Value> {
     let mut variables = vec![json!({"name": "OUTGATE_THREADS", "value": "1"})];
     // As a variable, so that `kubectl exec … /outgate approve` finds it too.
     variables.push(json!({"name": "OUTGATE_CONTROL_SOCKET", "value": format!("{}/socket", CONTROL.path)}));
+    variables.push(json!({"name": "TMPDIR", "value": SPOOL.path}));
     variables.extend(placeholders.0.iter().map(|(name, value)| json!({"name": name, "value": value})));
     for credential in manifest.credentials() {
         if let (CredentialSource::Env(key), Some(secret)) = (&credential.source, &manifest.secrets.credentials)
@@ -201,8 +202,9 @@ pub(crate) fn volumes(manifest: &Manifest, config_map: &str) -> Vec<Value> {
             volume
         }
     };
-    let mut volumes =
-        vec![manifest.volume(config_map), ca, private(CONTROL), json!({"name": TRUST.name, "emptyDir": {}})];
+    // In memory, a held body would count against the sidecar's limit.
+    let on_disk = |volume: Volume| json!({"name": volume.name, "emptyDir": {}});
+    let mut volumes = vec![manifest.volume(config_map), ca, private(CONTROL), on_disk(SPOOL), on_disk(TRUST)];
     volumes.extend(manifest.secrets.credentials.iter().map(|name| secret(CREDENTIALS, name)));
     volumes
 }

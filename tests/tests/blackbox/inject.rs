@@ -207,6 +207,7 @@ fn a_credential_that_the_sidecar_could_not_read_is_an_error() {
     for (manifest, flags, hint) in [
         (LENDING.to_owned(), &[][..], "--credentials-secret"),
         (LENDING.replace("/etc/outgate/credentials/", ""), &secret, "file: /etc/outgate/credentials/KEY"),
+        (LENDING.replace("REAL_KEY", "TMPDIR"), &secret, "configure the sidecar"),
         (LENDING.replace("REAL_KEY", "OUTGATE_REPORT_ONLY"), &secret, "configure the sidecar"),
     ] {
         let refused = run(&manifest, pod(), flags).exits(2);
@@ -249,6 +250,17 @@ fn the_sidecar_listens_on_loopback_alone_unless_metrics_are_exposed() {
     };
     assert_eq!(listeners(&[]), ["[::1]:15001", "[::1]:15053"]);
     assert_eq!(listeners(&["--expose-metrics", "--ipv4-only"]), ["0.0.0.0:15090"]);
+}
+
+#[test]
+fn the_sidecar_alone_has_a_writable_tmpdir_on_disk_for_held_bodies() {
+    let spec = spec(MANIFEST, pod(), &[]);
+    let sidecar = &spec["initContainers"][1];
+
+    let mount = json!({"name": "outgate-spool", "mountPath": named(&sidecar["env"], "TMPDIR")["value"]});
+    assert_eq!(named(&sidecar["volumeMounts"], "outgate-spool"), &mount);
+    assert_eq!(named(&spec["volumes"], "outgate-spool")["emptyDir"], json!({}));
+    assert!(!spec["containers"].to_string().contains("spool"));
 }
 
 #[test]

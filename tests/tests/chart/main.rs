@@ -226,6 +226,16 @@ fn the_hook_checks_each_manifest_with_the_files_that_it_names() {
 }
 
 #[test]
+fn the_gateway_has_a_writable_tmpdir_on_disk_for_held_bodies() {
+    let rendered = Rendered::new(&everything("self"));
+    let spec = &rendered.one("Deployment", "outgate-gateway")["spec"]["template"]["spec"];
+    let container = &spec["containers"][0];
+    let folder = &items(&container["env"]).iter().find(|variable| variable["name"] == "TMPDIR").unwrap()["value"];
+    assert!(items(&container["volumeMounts"]).contains(&json!({"name": "spool", "mountPath": folder})));
+    assert!(items(&spec["volumes"]).contains(&json!({"name": "spool", "emptyDir": {}})));
+}
+
+#[test]
 fn the_gateway_starts_from_what_is_rendered_for_it() {
     let (lab, rendered) = (Lab::new(), Rendered::new(&everything("self")));
     let arguments = rendered.mount(&lab, &rendered.one("Deployment", "outgate-gateway")["spec"]["template"]["spec"]);

@@ -32,6 +32,7 @@
             {{- end }}
           env:
             - {name: OUTGATE_CONTROL_SOCKET, value: /etc/outgate/control/socket}
+            - {name: TMPDIR, value: /etc/outgate/spool}
             {{- with $gateway.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -57,6 +58,7 @@
             - {name: ca, mountPath: /etc/outgate/ca, readOnly: true}
             - {name: trust, mountPath: /etc/outgate/trust}
             - {name: control, mountPath: /etc/outgate/control}
+            - {name: spool, mountPath: /etc/outgate/spool}
             {{- if $gateway.credentialsSecret }}
             - {name: credentials, mountPath: /etc/outgate/credentials, readOnly: true}
             {{- end }}
@@ -71,6 +73,7 @@
         - {name: files, configMap: {name: {{ $name }}-files}}
         - {name: trust, emptyDir: {}}
         - {name: control, emptyDir: {medium: Memory}}
+        - {name: spool, emptyDir: {}}
         - name: ca
           secret:
             secretName: {{ $gateway.caSecret | default (printf "%s-ca" $name) | quote }}
