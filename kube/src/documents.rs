@@ -117,6 +117,9 @@ impl Walk<'_> {
             let title = format!("{kind} {}", own_name(&object));
             if kind.is_empty() || text(&object, "/apiVersion").is_empty() {
                 return Err(Error::Unusable("each document and list item needs an apiVersion and a kind".to_owned()));
+            } else if let Some(key) = stray_items(&object) {
+                let why = "kubectl would apply these in place of the object; only a List may have them";
+                self.refusals.push(format!("{title}: {key}: {why}"));
             } else if kind == "ConfigMap" && stale.contains(&place) {
                 continue;
             } else if kind == "List" {
@@ -174,6 +177,12 @@ fn own_name(object: &Value) -> &str {
 fn pod_pointer(object: &Value) -> Option<&'static str> {
     let group = text(object, "/apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
     WORKLOADS.iter().find(|known| (known.0, known.1) == (group, text(object, "/kind"))).map(|known| known.2)
+}
+
+/// A key that makes a list of an object whatever its kind, in any case, since Go's JSON decoder may ignore case.
+fn stray_items(object: &Value) -> Option<&String> {
+    let is_walked = |key: &str| key == "items" && text(object, "/kind") == "List";
+    object.as_object()?.keys().find(|key| key.to_uppercase() == "ITEMS" && !is_walked(key))
 }
 
 /// The path to a list of containers anywhere in a value.

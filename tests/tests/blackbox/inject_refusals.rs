@@ -50,6 +50,7 @@ fn trespasses() -> Vec<(String, Value)> {
         ("targetContainerName", json!("outgate")),
         ("volumeMounts/0/name", json!("outgate-ca")),
         ("volumeMounts/0/name", json!("outgate-control")),
+        ("volumeMounts/0/name", json!("outgate-spool")),
         ("volumeMounts/0/name", json!("outgate-manifest")),
         ("volumeMounts/0/name", json!("outgate-credentials")),
         ("volumeMounts/0/mountPath", json!("/etc/outgate/trust/")),
@@ -162,4 +163,19 @@ fn a_kind_that_holds_pods_in_an_unknown_way_is_not_passed_on_unguarded() {
                          "spec": {"tasks": [{"template": {"spec": pod()["spec"]}}]}});
     let refused = run(MANIFEST, format!("{}\n---\n{rollout}", pod()), &[]).exits(1);
     assert!(refused.stderr.contains("Job custom: spec.tasks[0].template.spec.containers: "), "{refused:?}");
+}
+
+#[test]
+fn items_on_anything_but_a_list_are_refused_since_kubectl_would_apply_them() {
+    let list = |item| json!({"apiVersion": "v1", "kind": "List", "items": [item]});
+    let carrier = |object, key| with(object, key, json!([pod()]));
+    for (input, field) in [
+        (carrier(pod(), "items"), "Pod agent: items: "),
+        (list(carrier(pod(), "items")), "Pod agent: items: "),
+        (carrier(pod(), "Items"), "Pod agent: Items: "),
+        (carrier(list(pod()), "ITEMS"), "List : ITEMS: "),
+    ] {
+        let refused = run(MANIFEST, input, &[]).exits(1);
+        assert!(refused.stderr.contains(field) && refused.stdout.is_empty(), "{refused:?}");
+    }
 }
