@@ -78,7 +78,8 @@ impl Review {
     /// The API server's path to the ConfigMap that the answer depends on, if there is one.
     pub fn config_map_path(&self) -> Option<String> {
         let name = self.config_map();
-        (self.change != Change::Update && names::is_object_name(&name))
+        // Anyone can send a review, and the webhook may read every ConfigMap.
+        (self.change != Change::Update && name.starts_with(CONFIG_MAP_PREFIX) && names::is_object_name(&name))
             .then(|| format!("/api/v1/namespaces/{}/configmaps/{name}", self.namespace))
     }
 
@@ -111,7 +112,13 @@ impl Review {
             return refuse_all(self.forbidden_updates());
         }
         let config_map = self.config_map();
-        let found = found.unwrap_or_else(|| Err(format!("the label {MANIFEST_LABEL} must be a lower-case name")));
+        let found = found.unwrap_or_else(|| {
+            Err(if config_map.starts_with(CONFIG_MAP_PREFIX) {
+                format!("the label {MANIFEST_LABEL} must be a lower-case name")
+            } else {
+                format!("only those named {CONFIG_MAP_PREFIX}* are manifests")
+            })
+        });
         let manifest = found.and_then(|found| Manifest::unpack(&found).map_err(|error| error.to_string()));
         let manifest =
             manifest.map_err(|why| Error::Unusable(format!("ConfigMap {}/{config_map}: {why}", self.namespace)))?;

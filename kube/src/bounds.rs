@@ -8,7 +8,7 @@ pub const CONFIG_MAP_BYTES: usize = 1 << 20;
 pub const INPUT_BYTES: usize = 64 << 20;
 /// A review holds a pod and its earlier state, and the API server accepts 3 MiB for each.
 pub const REVIEW_BYTES: usize = 7 << 20;
-/// Connections to the webhook at once. The oldest makes room for a new one.
+/// Connections to the webhook at once. The address with the most makes room for a new one.
 pub const CONNECTIONS: usize = 256;
 /// A TLS handshake, a review's body, or a question to the API server. The API server waits ten seconds for it all.
 pub const STEP: Duration = Duration::from_secs(4);

@@ -1,6 +1,7 @@
 //! The commands that put outgate into Kubernetes workloads.
 
 mod api;
+mod crowd;
 mod flags;
 mod inject;
 mod probe;

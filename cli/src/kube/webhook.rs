@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use http::header::CONTENT_TYPE;
@@ -14,18 +15,18 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use outgate_kube::bounds::{CONNECTIONS, IDLE, REVIEW_BYTES, STEP};
+use outgate_kube::bounds::{IDLE, REVIEW_BYTES, STEP};
 use outgate_kube::{Review, Settings, Stage};
 use outgate_proxy::front_config;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio::time::{interval, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::api::ApiServer;
+use super::crowd::Crowd;
 use super::flags::SidecarFlags;
 use crate::serve::{Files, POLL};
 
@@ -69,7 +70,7 @@ impl Args {
         tracing::info!("ready webhook={}", listener.local_addr()?);
 
         let (stopping, _) = watch::channel(());
-        let (mut open, mut poll) = (Vec::<JoinHandle<_>>::new(), interval(POLL));
+        let (mut crowd, mut poll) = (Crowd::default(), interval(POLL));
         loop {
             tokio::select! {
                 _ = interrupt.recv() => break,
@@ -85,15 +86,13 @@ impl Args {
                     }
                 },
                 accepted = listener.accept() => {
-                    let Ok((socket, _)) = accepted else {
+                    let Ok((socket, peer)) = accepted else {
                         sleep(outgate_gate::bounds::ACCEPT_RETRY).await;
                         continue;
                     };
-                    open.retain(|task| !task.is_finished());
-                    if open.len() == CONNECTIONS {
-                        open.remove(0).abort();
-                    }
-                    open.push(tokio::spawn(Arc::clone(&webhook).converse(acceptor.clone(), socket, stopping.subscribe())));
+                    crowd.admit(peer.ip(), |is_busy| {
+                        Arc::clone(&webhook).converse(acceptor.clone(), socket, is_busy, stopping.subscribe())
+                    });
                 }
             }
         }
@@ -106,10 +105,21 @@ impl Args {
 }
 
 impl Webhook {
-    async fn converse(self: Arc<Self>, acceptor: TlsAcceptor, socket: TcpStream, mut stopping: watch::Receiver<()>) {
+    async fn converse(
+        self: Arc<Self>,
+        acceptor: TlsAcceptor,
+        socket: TcpStream,
+        is_busy: Arc<AtomicBool>,
+        mut stopping: watch::Receiver<()>,
+    ) {
         let _ = socket.set_nodelay(true);
         let Ok(Ok(stream)) = timeout(STEP, acceptor.accept(socket)).await else { return };
-        let service = service_fn(|request| async { Ok::<_, Infallible>(self.respond(request).await) });
+        let service = service_fn(|request| async {
+            is_busy.store(true, Ordering::Relaxed);
+            let response = self.respond(request).await;
+            is_busy.store(false, Ordering::Relaxed);
+            Ok::<_, Infallible>(response)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE)

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Child, Stdio};
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -65,6 +66,16 @@ impl Webhook {
     fn post(&self, path: &str, body: impl ToString) -> Response {
         let request = Request::new("POST", &format!("https://webhook.test{path}")).origin_form().body(body.to_string());
         Wire::dial(self.address).tls("webhook.test", &self.lab.ca.trust()).ask(request)
+    }
+
+    /// Opens more silent connections than the webhook keeps, and returns once it has accepted them all.
+    fn crowd(&self) -> Vec<Wire> {
+        let batch = |_| {
+            let sockets: Vec<_> = (0..100).map(|_| Wire::dial(self.address)).collect();
+            self.post("/other", "").assert_status(404);
+            sockets
+        };
+        (0..3).flat_map(batch).collect()
     }
 
     /// The pod as it is admitted at one stage, or the refusal's message.
@@ -176,7 +187,7 @@ fn the_second_stage_refuses_what_a_later_webhook_undid_and_lets_the_api_servers_
     for (path, value, field) in [
         ("spec/initContainers/1/image", json!("own:1"), "spec.initContainers[1].image"),
         ("spec/initContainers/1/env/1", json!({"name": "OUTGATE_REPORT_ONLY", "value": "1"}), "[1].env"),
-        ("spec/initContainers/1/volumeMounts/4", json!({"name": "own", "mountPath": "/etc"}), "[1].volumeMounts"),
+        ("spec/initContainers/1/volumeMounts/5", json!({"name": "own", "mountPath": "/etc"}), "[1].volumeMounts"),
         ("spec/initContainers/0/args", json!(["--version"]), "spec.initContainers[0].args"),
         ("spec/volumes/0/configMap/name", json!("own"), "spec.volumes[outgate-manifest]"),
         ("spec/containers/1", json!({"name": "late", "image": "own:1"}), "spec.containers[1].securityContext"),
@@ -187,7 +198,7 @@ fn the_second_stage_refuses_what_a_later_webhook_undid_and_lets_the_api_servers_
         assert_refused(validate(path, value), field);
     }
     let token = json!({"name": "kube-api-access-x", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
-    validate("spec/initContainers/1/volumeMounts/4", token).unwrap();
+    validate("spec/initContainers/1/volumeMounts/5", token).unwrap();
     validate("spec/initContainers/1/resources/limits/cpu", json!("1")).unwrap();
     validate("spec/initContainers/1/terminationMessagePath", json!("/dev/termination-log")).unwrap();
 }
@@ -246,6 +257,52 @@ fn what_is_not_a_review_of_a_pod_gets_400() {
     webhook.post("/other", "{}").assert_status(404);
     webhook.api.assert_untouched();
     webhook.admit(create(pod())).unwrap();
+}
+
+#[test]
+fn a_forged_review_cannot_have_another_config_map_fetched() {
+    let webhook = Webhook::start();
+    let forged = with(pod(), "spec/initContainers/0/name", json!("outgate-lockdown"));
+    let forged = with(forged, "spec/volumes/0", json!({"name": "outgate-manifest", "configMap": {"name": "private"}}));
+    let debug = update(&forged, "spec/ephemeralContainers/0", json!({"name": "debug", "image": "a"}));
+
+    for request in [with(debug, "subResource", json!("ephemeralcontainers")), with(create(pod()), "oldObject", forged)]
+    {
+        assert_refused(webhook.admit(request), "only those named outgate-manifest-*");
+    }
+    webhook.api.assert_untouched();
+}
+
+#[test]
+fn idle_connections_do_not_displace_a_review_under_way() {
+    let (webhook, asked, released) = (Webhook::start(), Journal::<String>::default(), Arc::new(OnceLock::new()));
+    let (journal, latch) = (asked.clone(), Arc::clone(&released));
+    webhook.api.on(move |request: &Request| {
+        journal.push(request.path().to_owned());
+        latch.wait();
+        config_map(request)
+    });
+
+    std::thread::scope(|scope| {
+        let review = scope.spawn(|| webhook.post("/mutate", json!({"request": create(pod())})));
+        asked.find("the question for the manifest", |_| true);
+        let _crowd = webhook.crowd();
+        released.set(()).unwrap();
+        assert_eq!(review.join().unwrap().assert_status(200).json()["response"]["uid"], "705ab4f5");
+    });
+}
+
+#[test]
+fn a_crowd_from_one_address_does_not_displace_anothers_kept_connection() {
+    let webhook = Webhook::start();
+    let health = || Request::get("https://webhook.test/healthz").origin_form();
+    let kept = Wire::try_dial(Some([127, 0, 0, 2].into()), webhook.address).unwrap();
+    let mut kept = kept.tls("webhook.test", &webhook.lab.ca.trust());
+    kept.ask(health()).assert_status(200);
+
+    let _crowd = webhook.crowd();
+
+    kept.ask(health()).assert_status(200);
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! The webhook's open connections. Anything in the cluster can open them, so room for a new one is made at the cost of
+//! the address that holds the most, and of a review under way only if that address has nothing else.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use outgate_kube::bounds::CONNECTIONS;
+use tokio::task::JoinHandle;
+
+/// Oldest first.
+#[derive(Default)]
+pub(super) struct Crowd(Vec<Connection>);
+
+struct Connection {
+    peer: IpAddr,
+    is_busy: Arc<AtomicBool>,
+    task: JoinHandle<()>,
+}
+
+impl Crowd {
+    /// `converse` keeps its flag set while it has a request to answer.
+    pub(super) fn admit<F>(&mut self, peer: IpAddr, converse: impl FnOnce(Arc<AtomicBool>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.0.retain(|connection| !connection.task.is_finished());
+        if self.0.len() >= CONNECTIONS
+            && let Some(index) = self.most_dispensable()
+        {
+            self.0.remove(index).task.abort();
+        }
+        let is_busy = Arc::default();
+        self.0.push(Connection { peer, task: tokio::spawn(converse(Arc::clone(&is_busy))), is_busy });
+    }
+
+    fn most_dispensable(&self) -> Option<usize> {
+        let mut held = HashMap::<_, usize>::new();
+        self.0.iter().for_each(|connection| *held.entry(connection.peer).or_default() += 1);
+        let rank = |connection: &Connection| (held.get(&connection.peer), !connection.is_busy.load(Ordering::Relaxed));
+        // Of equals the last is taken, which in reverse is the oldest.
+        self.0.iter().enumerate().rev().max_by_key(|(_, connection)| rank(connection)).map(|(index, _)| index)
+    }
+}
