@@ -41,6 +41,7 @@ fn trespasses() -> Vec<(String, Value)> {
         ("dnsConfig/options/0/value", json!("1\nnameserver 192.0.2.1")),
         ("volumes/0/secret/secretName", json!("outgate-sidecar-of-another")),
         ("volumes", json!("none")),
+        ("containers", json!([])),
         ("containers/0/name", json!("outgate")),
     ];
     let of_container = [
@@ -119,6 +120,7 @@ fn without_proxy_required_a_way_round_is_a_warning_unless_there_are_secrets() {
     assert_eq!(objects(lax, pod(), &[])[1]["spec"]["containers"][0]["securityContext"], Value::Null);
     assert_refused(lax, &[], trespasses());
     assert_refused(lax, &SECRETS, openings());
+    assert_refused(lax, &[], paths([("volumes/0/cephfs/secretRef/name", json!("outgate-sidecar-keys"))], []));
 }
 
 #[test]
