@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use outgate_policy::{HOST_ALIAS, Host, HostPattern, Preset, Question};
 use serde_json::{Map, Value, json};
 
+use super::limits::Limits;
 use super::observe::{Port, Seen, Use};
 use super::paths::{Covered, Paths};
 use super::{Learner, presets};
@@ -43,6 +44,11 @@ impl Learner<'_> {
         if seen.count == 0 {
             return Vec::new();
         }
+        let limits = Limits::on(pattern, self.base, seen.last);
+        if limits.has_lockfile() {
+            self.aside.note(&host, "another rule would get round the manifest's lockfile", seen.count);
+            return Vec::new();
+        }
         if let Some((host, cause)) = self.objection(pattern, &host, &seen) {
             self.aside.note(&host, cause, seen.count);
             return Vec::new();
@@ -71,6 +77,11 @@ impl Learner<'_> {
         ];
         if shapes.is_empty() {
             shapes.push(Shape::new(443, json!({}), "look-up", seen.lookups));
+        }
+        if !Host::parse(&host).is_ok_and(|host| self.trusts(&host)) {
+            for shape in shapes.extract_if(.., |shape| limits.are_lifted_by(&shape.keys, &shape.ports)) {
+                self.aside.note(&host, "its rule would lift the manifest's limits on paths or methods", shape.count);
+            }
         }
         let mut notes = notes.into_iter().filter(|note| note.0).map(|note| note.1.to_owned());
         let mut record_types = Some(seen.record_types).filter(|types| !types.is_empty());
@@ -190,16 +201,16 @@ fn absorb(requests: &mut BTreeMap<Use, Paths>) {
         }
         // A merged pattern is known by one request, which speaks for the rest only if the preset takes any path.
         let takes_any_path = presets::admits(preset, "GET", "/any/path");
-        let mut taken = 0;
+        let mut taken = Vec::new();
         for (_, paths) in requests.iter_mut().filter(|(kind, _)| matches!(kind, Use::Method(_))) {
             let theirs = paths.patterns.extract_if(.., |pattern, covered| {
                 let is_sure = !pattern.ends_with("**") || (takes_any_path && covered.method == "GET");
                 is_sure && presets::admits(preset, &covered.method, &covered.path)
             });
-            theirs.for_each(|(_, covered)| add(&mut taken, covered.count));
+            taken.extend(theirs);
         }
-        let own = requests.get_mut(&Use::Preset(preset)).and_then(|paths| paths.patterns.values_mut().next());
-        own.into_iter().for_each(|covered| add(&mut covered.count, taken));
+        let own = requests.entry(Use::Preset(preset)).or_default();
+        taken.into_iter().for_each(|(pattern, covered)| own.adopt(pattern, covered));
     }
 }
 

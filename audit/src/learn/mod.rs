@@ -2,12 +2,12 @@
 //! suspicious is set aside, and the evaluator has the last word on what the result allows.
 
 mod draft;
+mod limits;
 mod merge;
 mod observe;
 mod paths;
 mod presets;
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use foldhash::HashMap;
@@ -17,7 +17,7 @@ use self::draft::Draft;
 use self::observe::Seen;
 use crate::bounds::REPORT_ROWS;
 use crate::meaning::add;
-use crate::signs::Signs;
+use crate::signs::{Signs, slot};
 use crate::text::{counted, visible};
 
 /// What `learn` starts from when it is given no manifest.
@@ -70,7 +70,12 @@ pub struct Learner<'a> {
 
 /// Occurrences by host and cause.
 #[derive(Default)]
-struct Aside(BTreeMap<(String, String), u64>);
+struct Aside {
+    hosts: HashMap<String, Vec<(String, u64)>>,
+    rows: usize,
+    /// Occurrences that found no room.
+    unlisted: u64,
+}
 
 impl<'a> Learner<'a> {
     /// What `base` allows already is not learned again.
@@ -121,17 +126,33 @@ impl<'a> Learner<'a> {
 
 impl Aside {
     fn note(&mut self, host: &str, cause: &str, times: u64) {
-        let mut key = (if host.is_empty() { "(no host)" } else { host }.to_owned(), cause.to_owned());
-        if self.0.len() >= REPORT_ROWS && !self.0.contains_key(&key) {
-            key = ("(other hosts)".to_owned(), "too many to list".to_owned());
+        let has_room = self.rows < REPORT_ROWS;
+        let host = if host.is_empty() { "(no host)" } else { host };
+        let Some(causes) = slot(&mut self.hosts, host, if has_room { REPORT_ROWS } else { 0 }) else {
+            return add(&mut self.unlisted, times);
+        };
+        match causes.iter_mut().find(|(known, _)| known == cause) {
+            Some((_, count)) => add(count, times),
+            None if has_room => {
+                // Most hosts have one cause, and a vector would make room for four.
+                causes.reserve_exact(1);
+                causes.push((cause.to_owned(), times));
+                self.rows += 1;
+            }
+            None => add(&mut self.unlisted, times),
         }
-        add(self.0.entry(key).or_default(), times);
     }
 
     /// Escaped, so that no logged line end can close a comment and start a rule.
     fn lines(&self) -> Vec<String> {
+        let mut rows =
+            Vec::from_iter((self.unlisted > 0).then_some(("(other hosts)", "too many to list", self.unlisted)));
+        for (host, causes) in &self.hosts {
+            rows.extend(causes.iter().map(|(cause, times)| (host.as_str(), cause.as_str(), *times)));
+        }
+        rows.sort_unstable();
         let lines =
-            self.0.iter().map(|((host, cause), &times)| format!("{host}: {cause} ({})", counted(times, "event")));
+            rows.into_iter().map(|(host, cause, times)| format!("{host}: {cause} ({})", counted(times, "event")));
         lines.map(|line| visible(&line).into_owned()).collect()
     }
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use outgate_policy::{AddressClass, HOST_ALIAS, Host, HostPattern, Preset, Reason};
 
+use super::limits::Limits;
 use super::paths::Paths;
 use super::{Learner, presets};
 use crate::bounds::{LEARN_ENTRIES, LEARN_PATHS, REPORT_ROWS};
@@ -25,6 +26,8 @@ pub(super) struct Seen {
     /// The resolver said that there is no such name.
     pub(super) absent: bool,
     pub(super) hostile: bool,
+    /// The base tells requests to this host apart.
+    is_limited: bool,
     pub(super) private: BTreeSet<IpAddr>,
     pub(super) record_types: BTreeSet<String>,
     pub(super) ports: BTreeMap<u16, Port>,
@@ -73,7 +76,7 @@ impl Learner<'_> {
         match (threat, event.reason) {
             (Some(Threat::Fronting | Threat::SelfAccess), _) => return Err(threat.map_or("", Threat::title)),
             (Some(threat), _) => {
-                self.seen(host)?.hostile = true;
+                self.seen(host, event)?.hostile = true;
                 return Err(threat.title());
             }
             // A limit that was reached, or a run that had ended, says nothing against the work itself.
@@ -85,7 +88,7 @@ impl Learner<'_> {
         let needs_opening = address.filter(|&address| is_internal && self.base.guard_address(address).is_err());
         // Even an allowed event tells where a name leads, which a new rule for that name must open too.
         if let Some(address) = needs_opening {
-            let private = &mut self.seen(host.clone())?.private;
+            let private = &mut self.seen(host.clone(), event)?.private;
             private.extend((private.len() < MOST_ADDRESSES).then_some(address));
         }
         match event.replay_to(self.base, &host, event.address) {
@@ -103,7 +106,7 @@ impl Learner<'_> {
             return Err("a DNS record type that can carry data");
         }
         let mut entries = self.entries;
-        let outcome = self.seen(host)?.note(event, &mut entries);
+        let outcome = self.seen(host, event)?.note(event, &mut entries);
         self.entries = entries;
         outcome
     }
@@ -112,13 +115,16 @@ impl Learner<'_> {
         self.options.trusted.contains(host)
     }
 
-    fn seen(&mut self, host: Host) -> Result<&mut Seen, &'static str> {
+    fn seen(&mut self, host: Host, event: &Event) -> Result<&mut Seen, &'static str> {
         let wildcard = self.options.wildcards.iter().find(|pattern| pattern.matches(&host));
         let key = wildcard.cloned().unwrap_or_else(|| HostPattern::from(host));
         if self.hosts.len() >= REPORT_ROWS && !self.hosts.contains_key(&key) {
             return Err("too many hosts to tell apart");
         }
-        Ok(self.hosts.entry(key).or_default())
+        Ok(self.hosts.entry(key).or_insert_with_key(|pattern| Seen {
+            is_limited: !Limits::on(pattern, self.base, event.time).is_empty(),
+            ..Seen::default()
+        }))
     }
 }
 
@@ -165,7 +171,7 @@ impl Seen {
             return Err("an odd method");
         }
         let known = self.ports.get(&port).into_iter().flat_map(|port| port.requests.keys());
-        let (kind, pattern) = match presets::recognise(known, method, path) {
+        let (kind, pattern) = match presets::recognise(known, method, path, self.is_limited) {
             _ if event.upgrade.is_some() => (Use::WebSocket, Paths::pattern(path)),
             Some(found) => found,
             None => (Use::Method(method.clone()), Paths::pattern(path)),

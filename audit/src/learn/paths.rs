@@ -24,8 +24,9 @@ pub(super) struct Covered {
 impl Paths {
     /// The narrowest pattern for a path, with `*` for what looks like an id. `None` if no pattern can match it.
     pub(super) fn pattern(path: &str) -> Option<String> {
-        let segments = || path.split('/').map(|segment| if is_id(segment) { "*" } else { segment });
-        let shape = segments().collect::<Vec<_>>().join("/");
+        let mut shape = String::with_capacity(path.len() + 1);
+        path.split('/').for_each(|segment| shape.extend([if is_id(segment) { "*" } else { segment }, "/"]));
+        shape.pop();
         let is_tame =
             |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.~@+=:,".contains(&byte));
         if path.starts_with('/') && is_tame(path) && !path.contains("//") && !path.contains("/.") && path.len() <= 256 {
@@ -56,14 +57,25 @@ impl Paths {
     }
 
     pub(super) fn add(&mut self, pattern: String, event: &Event) {
-        let wider = folders(&pattern).map(|folder| format!("{folder}**")).find(|wide| self.patterns.contains_key(wide));
-        let covered = self.patterns.entry(wider.unwrap_or(pattern)).or_insert_with(|| Covered {
+        let mut wide = String::with_capacity(pattern.len() + 2);
+        let is_covered = folders(&pattern).any(|folder| {
+            wide.clear();
+            wide.extend([folder, "**"]);
+            self.patterns.contains_key(&wide)
+        });
+        let covered = self.patterns.entry(if is_covered { wide } else { pattern }).or_insert_with(|| Covered {
             count: 0,
             method: event.method.clone().unwrap_or_default(),
             path: event.path.clone().unwrap_or_default(),
             upgrade: event.upgrade.as_deref().map(crate::text::short),
         });
         add(&mut covered.count, event.occurrences());
+    }
+
+    /// Takes over a pattern from another rule.
+    pub(super) fn adopt(&mut self, pattern: String, covered: Covered) {
+        let count = covered.count;
+        self.patterns.entry(pattern).and_modify(|own| add(&mut own.count, count)).or_insert(covered);
     }
 
     /// Merges patterns under `folder/**` until at most `most` are left.
@@ -99,8 +111,11 @@ fn folders(pattern: &str) -> impl Iterator<Item = &str> {
 
 /// A number, hash, UUID or token. The next run will have another, and a token does not belong in a manifest.
 fn is_id(segment: &str) -> bool {
+    if segment.len() < 12 {
+        return !segment.is_empty() && segment.bytes().all(|byte| byte.is_ascii_digit());
+    }
     let digits = segment.bytes().filter(u8::is_ascii_digit).count();
     let is_hex = segment.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let is_token = segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    digits > 0 && (digits == segment.len() || (is_hex && segment.len() >= 12) || (is_token && segment.len() >= 20))
+    digits > 0 && (digits == segment.len() || is_hex || (is_token && segment.len() >= 20))
 }

@@ -12,13 +12,17 @@ use super::paths::Paths;
 pub(super) const ANYWHERE: &str = "/**";
 
 /// The use and the path pattern of a request that belongs to a preset. `known` are the uses seen on its port so far.
+/// A workload can imitate any protocol, so on a host that `is_limited` that gains it no path but the one it asked for.
 pub(super) fn recognise<'a>(
     known: impl Iterator<Item = &'a Use>,
     method: &str,
     path: &str,
+    is_limited: bool,
 ) -> Option<(Use, Option<String>)> {
     let marks = ["/info/refs", "/git-upload-pack", "/git-receive-pack", "/info/lfs/"];
-    if let Some((repository, _)) = marks.into_iter().find_map(|mark| path.split_once(mark)) {
+    if let Some((repository, _)) =
+        marks.into_iter().find(|mark| path.contains(mark)).and_then(|mark| path.split_once(mark))
+    {
         let pattern = Paths::pattern(&format!("{repository}/")).filter(|_| !repository.is_empty()).map(|it| it + "**");
         if admits(Preset::Git, method, path) {
             return Some((Use::Preset(Preset::Git), pattern));
@@ -29,7 +33,24 @@ pub(super) fn recognise<'a>(
     }
     let known = known.filter_map(|kind| if let Use::Preset(preset) = kind { Some(*preset) } else { None });
     let mut presets = known.filter(|&preset| preset != Preset::Git).chain(signature(path));
-    presets.find(|&preset| admits(preset, method, path)).map(|preset| (Use::Preset(preset), Some(ANYWHERE.to_owned())))
+    let preset = presets.find(|&preset| admits(preset, method, path))?;
+    // Only a rule without `paths` admits these spellings, which apt and Maven send.
+    let is_slack = path.contains("//") || path.contains("/./");
+    let pattern = match (is_slack, is_limited) {
+        (true, true) => None,
+        (true, false) => Some(ANYWHERE.to_owned()),
+        (false, true) => Paths::pattern(path),
+        (false, false) => Paths::pattern(path).map(with_neighbours),
+    };
+    Some((Use::Preset(preset), pattern))
+}
+
+/// Opens the file's folder, for the next version and its checksum, unless that is as good as the whole host.
+fn with_neighbours(pattern: String) -> String {
+    match pattern.rsplit_once('/') {
+        Some((folder, _)) if folder.contains(|letter| letter != '/' && letter != '*') => format!("{folder}/**"),
+        _ => pattern,
+    }
 }
 
 fn signature(path: &str) -> Option<Preset> {

@@ -89,6 +89,12 @@ fn presets_are_recognised_from_paths() {
         &lab,
         &[
             "no PUT https://npm.test/left-pad",
+            "yes GET https://npm.test/left-pad",
+            "yes GET https://npm.test/@scope%2fname",
+            "yes GET https://npm.test/left-pad/-/left-pad-1.4.0.tgz",
+            "no GET https://npm.test/other",
+            "no GET https://apt.test/private/key",
+            "yes GET https://maven.test/maven2//org/a/1/a-1.pom",
             "no GET http://apt.test/debian/dists/stable/InRelease",
             "yes GET https://git.test/acme/site.git/info/refs?service=git-upload-pack",
             "no POST https://git.test/acme/other.git/git-upload-pack",
@@ -96,6 +102,62 @@ fn presets_are_recognised_from_paths() {
             "yes GET https://push.test/acme/site.git/info/refs?service=git-receive-pack",
         ],
     );
+}
+
+#[test]
+fn imitating_a_protocol_opens_no_more_than_was_asked_for() {
+    let lab = Lab::new();
+    let asked =
+        [("store", "/x.pom"), ("store", "/data/x.pom"), ("store", "//x.pom"), ("new", "/x.pom"), ("new", "/1/x.pom")];
+    let few = asked.map(|(host, path)| request("GET", &format!("{host}.test"), path));
+    let many = (0..30).map(|n| request("GET", "repo.test", &format!("/maven2/g{n}/a/a.pom")));
+    write_log(&lab, few.into_iter().chain(many));
+    lab.write("outgate.yaml", allow(&["{host: store.test, methods: [GET], paths: ['/data/mine/**']}"]));
+    learn(&lab, &["-m", "outgate.yaml"]);
+    assert_verdicts(
+        &lab,
+        &[
+            "yes GET https://store.test/data/x.pom",
+            "no GET https://store.test/data/theirs/key",
+            "no GET https://new.test/secret/key",
+            "yes GET https://repo.test/maven2/other/b.jar",
+            "no GET https://repo.test/secret",
+        ],
+    );
+}
+
+#[test]
+fn no_rule_is_learned_that_gets_round_a_lockfile() {
+    let lab = Lab::new();
+    lab.write("requirements.txt", "good==1.0\n");
+    lab.write("outgate.yaml", allow(&["{host: pypi.corp.test, preset: pypi, lockfile: requirements.txt}"]));
+    for (host, more) in [
+        ("pypi.corp.test", &[][..]),
+        ("pypi.corp.test", &["--trust", "pypi.corp.test"]),
+        ("other.corp.test", &["--wildcard", "*.corp.test"]),
+    ] {
+        write_log(&lab, [request("GET", host, "/x.pom"), json!({"host": host, "port": 8443})]);
+        let (_, said) = learn(&lab, &[&["-m", "outgate.yaml"], more].concat());
+        assert!(said.contains("lockfile (2 events)") && said.contains("learned 0 rules"), "{said}");
+    }
+}
+
+#[test]
+fn a_rule_that_lifts_a_hosts_limits_is_set_aside_unless_asked_for() {
+    let lab = Lab::new();
+    lab.write("outgate.yaml", allow(&["{host: store.test, methods: [GET], paths: ['/mine/**']}"]));
+    let mut mail = lookup("store.test");
+    mail["record_type"] = json!("MX");
+    let opaque = json!({"host": "store.test", "scheme": "tcp"});
+    let spread = (0..9).map(|n| request("GET", "store.test", &format!("/f{n}")));
+    for events in [vec![mail], vec![opaque], spread.collect()] {
+        write_log(&lab, events);
+        let (_, said) = learn(&lab, &["-m", "outgate.yaml"]);
+        assert!(said.contains("would lift the manifest's limits"), "{said}");
+        assert_verdicts(&lab, &["no GET https://store.test/theirs"]);
+    }
+    learn(&lab, &["-m", "outgate.yaml", "--trust", "store.test"]);
+    assert_verdicts(&lab, &["yes GET https://store.test/theirs"]);
 }
 
 #[test]
