@@ -2,74 +2,16 @@
 //! No input is held whole, and every line that is not an event is counted.
 
 mod decode;
+mod line;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, BufRead, Read};
 
-use memchr::{memchr, memchr2, memmem};
-use serde::{Deserialize, Serialize};
+pub use line::{Entry, Found, Line, Skip};
+use memchr::memchr2;
+use serde::Serialize;
 
 use crate::bounds::READ_LINE_BYTES;
-use crate::chain::Link;
-use crate::{Event, FORMAT_VERSION};
-
-/// How every line that outgate writes begins.
-const OPENING: &[u8] = b"{\"v\":";
-
-/// An event, with the link that the next one must quote.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub event: Event,
-    pub link: Link,
-}
-
-/// Why a line gave no event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skip {
-    /// A diagnostic, or another program's output.
-    Other,
-    /// It begins as an event does, but is cut or malformed.
-    Damaged,
-    /// It is in a format that this version does not know.
-    Newer,
-}
-
-/// Finds the event in one line, which is given without its line end.
-pub fn parse_line(line: &[u8]) -> Result<Entry, Skip> {
-    let line = line.trim_ascii_end();
-    let json = memchr(b'{', line).and_then(|at| line.get(at..)).ok_or(Skip::Other)?;
-    parse_json(json).or_else(|skip| match (skip, memmem::find(json, OPENING)) {
-        (Skip::Other, Some(at)) => parse_json(json.get(at..).unwrap_or_default()),
-        (Skip::Other, None) => unwrap(json),
-        _ => Err(skip),
-    })
-}
-
-fn parse_json(json: &[u8]) -> Result<Entry, Skip> {
-    #[derive(Deserialize)]
-    struct Version {
-        v: u64,
-    }
-    // Text is checked once here, which is quicker than the parser's check of each string.
-    match str::from_utf8(json).ok().and_then(|text| serde_json::from_str::<Event>(text).ok()) {
-        Some(event) if event.v == FORMAT_VERSION => Ok(Entry { event, link: Link::to(json) }),
-        None if !json.starts_with(OPENING) && !OPENING.starts_with(json) => Err(Skip::Other),
-        _ if serde_json::from_slice(json).is_ok_and(|Version { v }| v > FORMAT_VERSION.into()) => Err(Skip::Newer),
-        _ => Err(Skip::Damaged),
-    }
-}
-
-/// Docker's and journald's JSON hold the line as a string.
-fn unwrap(json: &[u8]) -> Result<Entry, Skip> {
-    #[derive(Deserialize)]
-    struct Wrapper<'a> {
-        #[serde(alias = "MESSAGE", alias = "message", borrow)]
-        log: Cow<'a, str>,
-    }
-    let Wrapper { log } = serde_json::from_slice(json).map_err(|_| Skip::Other)?;
-    if log.starts_with('{') { parse_json(log.trim_ascii_end().as_bytes()) } else { Err(Skip::Other) }
-}
 
 /// The lines that gave no event. Blank ones are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -82,6 +24,14 @@ pub struct Skipped {
 impl Skipped {
     pub fn total(&self) -> u64 {
         self.other + self.damaged + self.newer
+    }
+
+    pub fn count(&mut self, skip: Skip) {
+        match skip {
+            Skip::Other => self.other += 1,
+            Skip::Damaged => self.damaged += 1,
+            Skip::Newer => self.newer += 1,
+        }
     }
 
     pub fn add(&mut self, more: Self) {
@@ -118,31 +68,47 @@ impl<'a> Reader<'a> {
     }
 
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
-        while self.next_line()? {
-            match container_part(&self.line) {
-                Some((true, part)) if self.parts.len() <= READ_LINE_BYTES => {
-                    self.parts.extend_from_slice(part);
-                    continue;
-                }
-                Some((_, part)) if !self.parts.is_empty() => {
-                    self.parts.extend_from_slice(part);
-                    self.line = std::mem::take(&mut self.parts);
-                }
-                _ => {}
-            }
-            match parse_line(&self.line) {
-                Ok(entry) => return Ok(Some(entry)),
-                Err(_) if self.line.trim_ascii().is_empty() => {}
-                Err(Skip::Other) => self.skipped.other += 1,
-                Err(Skip::Damaged) => self.skipped.damaged += 1,
-                Err(Skip::Newer) => self.skipped.newer += 1,
+        while let Some(line) = self.next_line()? {
+            if let Ok(found) = line.found {
+                return Ok(Some(found.entry()));
             }
         }
-        self.skipped.damaged += u64::from(!std::mem::take(&mut self.parts).is_empty());
         Ok(None)
     }
 
-    fn next_line(&mut self) -> io::Result<bool> {
+    /// The next line that is not blank.
+    pub fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
+        while self.join_parts()? {
+            if self.line.len() >= READ_LINE_BYTES || !self.line.trim_ascii().is_empty() {
+                let line = Line::parse(&self.line);
+                if let Err(skip) = line.found {
+                    self.skipped.count(skip);
+                }
+                return Ok(Some(line));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A joined line keeps the prefix of its first part.
+    fn join_parts(&mut self) -> io::Result<bool> {
+        while self.fill()? {
+            match container_part(&self.line) {
+                Some((true, _)) if self.parts.is_empty() => self.parts.clone_from(&self.line),
+                Some((continues, part)) if !self.parts.is_empty() => {
+                    self.parts.extend_from_slice(part);
+                    if !continues || self.parts.len() >= READ_LINE_BYTES {
+                        break;
+                    }
+                }
+                _ => return Ok(true),
+            }
+        }
+        self.line = std::mem::take(&mut self.parts);
+        Ok(!self.line.is_empty())
+    }
+
+    fn fill(&mut self) -> io::Result<bool> {
         self.line.clear();
         loop {
             let bytes = match self.input.fill_buf() {
@@ -172,8 +138,9 @@ impl<'a> Reader<'a> {
 
 /// The text of a container runtime's `TIME stdout P TEXT`, and whether more of the line follows.
 fn container_part(line: &[u8]) -> Option<(bool, &[u8])> {
-    line.first().filter(|byte| byte.is_ascii_digit())?;
-    match line.get(memchr(b' ', line)?..)?.strip_prefix(b" stdout ")? {
+    let time =
+        line.iter().position(|byte| !byte.is_ascii_digit() && !b"-+:.TZ".contains(byte)).filter(|&end| end > 0)?;
+    match line.get(time..)?.strip_prefix(b" stdout ")? {
         [tag @ (b'P' | b'F'), b' ', text @ ..] => Some((*tag == b'P', text)),
         _ => None,
     }

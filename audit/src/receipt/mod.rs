@@ -1,6 +1,7 @@
 //! Receipts: what a run did, tied to its log by the hash chain. All that is counted can be counted again from the log.
 
 mod envelope;
+mod surroundings;
 mod tally;
 mod verify;
 
@@ -10,7 +11,9 @@ pub use envelope::{Opened, PublicKey, ReceiptError, Signature, SigningKey, open}
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 pub use tally::{Approval, Chain, Denied, Reached, Tally, Totals};
-pub use verify::{Tampering, Verifier};
+pub use verify::{Tampering, Uncovered, Verifier};
+
+use crate::read::Line;
 
 /// The value of `receipt_version`.
 pub const RECEIPT_VERSION: u8 = 1;
@@ -54,8 +57,8 @@ impl Witness {
         let mut tally = self.0.lock();
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', lines) {
-            if let Ok(entry) = crate::read::parse_line(lines.get(start..end).unwrap_or_default()) {
-                tally.add(&entry);
+            if let Ok(found) = Line::parse(lines.get(start..end).unwrap_or_default()).found {
+                tally.add(&found.entry());
             }
             start = end + 1;
         }

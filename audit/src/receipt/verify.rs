@@ -1,10 +1,12 @@
 //! Holds a log to a receipt: the chain must be whole from its first event to its head, and every total must recur.
+//! Any other event with the run's id must be on that same chain.
 
 use serde_json::Value;
 
+use super::surroundings::Surroundings;
 use super::{Tally, Totals};
 use crate::chain::Link;
-use crate::read::Entry;
+use crate::read::{Entry, Line, Skip};
 
 /// How a log differs from the one that the receipt was written for.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,56 +23,101 @@ pub enum Tampering {
     Cut { expected: u64, found: u64 },
     #[error("the last event, {0}, is not the receipt's head: it was edited, or the chain was written anew")]
     Head(u64),
-    #[error("event {0} of this run stands after the run's end")]
+    #[error("event {0} with this run's id stands before the run's start, and its chain does not lead there")]
+    Prepended(u64),
+    #[error("event {0} with this run's id stands after the run's end, and is no restart that continues its chain")]
     Appended(u64),
+    #[error("text that is no event poses as one of this run; if a program printed it, leave that output out: {0}")]
+    Lookalike(String),
+    #[error("event {0} and the run's first event have unlike prefixes, which can hide one of them from other tools")]
+    Prefix(u64),
+    #[error("a line is too long to be checked")]
+    Overlong,
     #[error("a damaged event stands after event {0}")]
     Damaged(u64),
     #[error("the receipt's `{0}` is not what the log adds up to")]
     Total(String),
 }
 
+/// What the log holds besides the events that the receipt covers.
+#[derive(Debug, Default)]
+pub struct Uncovered {
+    pub other_runs: u64,
+    /// Events of an earlier process with the same run id, whose chain leads to the receipt's.
+    pub earlier: u64,
+    /// Events of a later one. They continue the chain, as anyone's could.
+    pub later: u64,
+    /// What stands before the run's first event on its line.
+    pub prefix: Option<String>,
+}
+
 pub struct Verifier<'a> {
     claimed: &'a Totals,
     tally: Tally,
+    surroundings: Surroundings,
+    /// The last event that the receipt covers, so far.
     last: Option<(u64, Link)>,
-    damaged: u64,
-    /// A later process has taken the same run id.
-    restarted: bool,
-    /// Events of other runs, about which the receipt says nothing.
-    pub uncovered: u64,
+    /// The end of the chain that began with the first event of this run id. Other runs may carry it on.
+    tip: Option<(u64, Link)>,
+    /// A line since `last` began as an event and could not be read.
+    damaged: bool,
+    uncovered: Uncovered,
 }
 
 impl<'a> Verifier<'a> {
     pub fn new(claimed: &'a Totals) -> Self {
-        Self { claimed, tally: Tally::default(), last: None, damaged: 0, restarted: false, uncovered: 0 }
+        let (tally, surroundings, uncovered) = Default::default();
+        Self { claimed, tally, surroundings, last: None, tip: None, damaged: false, uncovered }
     }
 
-    /// Takes the log's next event. `damaged` counts the lines so far that began as events and could not be read.
-    pub fn check(&mut self, entry: &Entry, damaged: u64) -> Result<(), Tampering> {
+    /// Takes the log's next line.
+    pub fn check(&mut self, line: Line<'_>) -> Result<(), Tampering> {
+        self.surroundings.check(&line, &self.claimed.run_id)?;
+        match line.found {
+            Ok(found) => return self.follow(&found.entry()),
+            Err(skip) => self.damaged |= skip != Skip::Other,
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, entry: &Entry) -> Result<(), Tampering> {
         let (event, Totals { run_id, started_at, chain, .. }) = (&entry.event, self.claimed);
-        let (ours, found) = (event.run_id == *run_id, event.seq);
-        let is_over = self.last.is_some_and(|(seq, _)| seq >= chain.last_seq);
-        self.restarted |= ours && is_over && event.action.as_deref() == Some("start") && event.time > *started_at;
-        let is_earlier = self.last.is_none() && (found < chain.first_seq || event.time < *started_at);
-        if !ours || is_earlier || self.restarted {
-            self.uncovered += 1;
+        let (found, here) = (event.seq, Some((event.seq, entry.link)));
+        let follows = |(seq, link): (u64, Link)| {
+            seq.checked_add(1) == Some(found) && event.prev.as_deref() == Some(link.as_str())
+        };
+        if event.run_id != *run_id {
+            self.uncovered.other_runs += 1;
+            self.tip = if self.tip.is_some_and(follows) { here } else { self.tip };
             return Ok(());
         }
+        let stray = std::mem::replace(&mut self.tip, here).filter(|&tip| !follows(tip));
+        if let (None, Some((seq, _))) = (self.last, stray) {
+            return Err(Tampering::Prepended(seq));
+        }
         match self.last {
+            None if found < chain.first_seq || event.time < *started_at => {
+                self.uncovered.earlier += 1;
+                return Ok(());
+            }
             None if found != chain.first_seq => return Err(Tampering::Start { expected: chain.first_seq, found }),
             None => {}
-            Some(_) if is_over => return Err(Tampering::Appended(found)),
-            Some((seq, _)) if damaged > self.damaged => return Err(Tampering::Damaged(seq)),
+            Some((seq, _)) if seq >= chain.last_seq => {
+                let is_restart = self.uncovered.later > 0 || event.action.as_deref() == Some("start");
+                self.uncovered.later += 1;
+                return if is_restart && stray.is_none() { Ok(()) } else { Err(Tampering::Appended(found)) };
+            }
+            Some((seq, _)) if self.damaged => return Err(Tampering::Damaged(seq)),
             Some((seq, _)) if found != seq + 1 => return Err(Tampering::Sequence { expected: seq + 1, found }),
-            Some((seq, link)) if event.prev.as_deref() != Some(link.as_str()) => return Err(Tampering::Link(seq)),
+            Some(last) if !follows(last) => return Err(Tampering::Link(last.0)),
             Some(_) => {}
         }
-        (self.last, self.damaged) = (Some((found, entry.link)), damaged);
+        (self.last, self.damaged) = (here, false);
         self.tally.add(entry);
         Ok(())
     }
 
-    pub fn finish(&self) -> Result<(), Tampering> {
+    pub fn finish(self) -> Result<Uncovered, Tampering> {
         let counted = self.tally.totals().ok_or(Tampering::Absent)?;
         let (expected, found) = (self.claimed.chain.last_seq, counted.chain.last_seq);
         if found != expected {
@@ -80,7 +127,7 @@ impl<'a> Verifier<'a> {
             return Err(Tampering::Head(found));
         }
         if counted == *self.claimed {
-            return Ok(());
+            return Ok(Uncovered { prefix: self.surroundings.prefix, ..self.uncovered });
         }
         let [counted, claimed] =
             [&counted, self.claimed].map(|totals| serde_json::to_value(totals).unwrap_or(Value::Null));

@@ -5,47 +5,66 @@ use std::io::{self, Read, Seek};
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use outgate_audit::read::{Entry, Reader};
+use outgate_audit::Event;
+use outgate_audit::read::{Reader, Skip, Skipped};
 
 use super::logs::{self, Logs};
 
 const POLL: Duration = Duration::from_millis(100);
 /// Events that wait to be printed.
 const QUEUE: usize = 256;
+/// A followed file has no end at which to say what was skipped. The wait doubles, so that a noisy log stays readable.
+const SAY_SKIPPED: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
 
 /// Returns when every input has ended, which a regular file never does.
-pub(super) fn follow(logs: &Logs, mut visit: impl FnMut(&Entry) -> ControlFlow<()>) -> anyhow::Result<()> {
-    let (sender, entries) = mpsc::sync_channel(QUEUE);
+pub(super) fn follow(logs: &Logs, mut visit: impl FnMut(&Event) -> ControlFlow<()>) -> anyhow::Result<()> {
+    let (sender, lines) = mpsc::sync_channel(QUEUE);
     for path in logs.0.clone() {
         let sender = sender.clone();
         thread::Builder::new().spawn(move || {
-            let outcome = read(&path, |entry| drop(sender.send(Ok(entry))));
+            let outcome = read(&path, |line| drop(sender.send(Ok(line))));
             if let Err(error) = outcome.with_context(|| format!("cannot read {}", logs::name(&path))) {
                 drop(sender.send(Err(error)));
             }
         })?;
     }
     drop(sender);
-    for entry in entries {
-        if visit(&entry?).is_break() {
-            break;
+    let (mut skipped, mut said) = (Skipped::default(), Skipped::default());
+    let (mut since, mut wait) = (Instant::now(), SAY_SKIPPED.0);
+    loop {
+        match lines.recv_timeout(SAY_SKIPPED.0) {
+            Ok(line) => match line? {
+                Ok(event) if visit(&event).is_break() => break,
+                Ok(_) => {}
+                Err(skip) => skipped.count(skip),
+            },
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+        if skipped != said && since.elapsed() >= wait {
+            tracing::info!("{skipped} so far");
+            (said, since, wait) = (skipped, Instant::now(), SAY_SKIPPED.1.min(2 * wait));
         }
     }
+    logs::say_skipped(skipped);
     Ok(())
 }
 
-fn read(path: &Path, send: impl Fn(Entry)) -> io::Result<()> {
+fn read(path: &Path, send: impl Fn(Result<Event, Skip>)) -> io::Result<()> {
     let tail = || File::open(path).map(|file| Box::new(Tail { file, path: path.to_owned() }) as Box<dyn Read>);
     let mut reader = Reader::new(if path.is_file() { tail()? } else { logs::open(path)? })?;
-    while let Some(entry) = reader.next_entry()? {
-        send(entry);
+    let mut damaged = 0;
+    while let Some(line) = reader.next_line()? {
+        damaged += u64::from(matches!(line.found, Err(Skip::Damaged)));
+        send(line.found.map(|found| found.event));
     }
-    logs::say_skipped(reader.skipped);
+    // The cut end of an archive is counted, but is no line.
+    (damaged..reader.skipped.damaged).for_each(|_| send(Err(Skip::Damaged)));
     Ok(())
 }
 

@@ -51,11 +51,11 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = Options { private: args.private, wildcards: args.wildcard, trusted: args.trust, search_domains };
     let (mut learner, mut events) = (Learner::new(&base, &options), 0);
     let (mut tenant, mut mixed) = (None, false);
-    say_skipped(logs.read_events(|entry| {
-        if filter.admits(&entry.event) {
+    say_skipped(logs.read_events(|found| {
+        if filter.admits(&found.event) {
             events += 1;
-            mixed |= entry.event.tenant.as_ref().is_some_and(|name| tenant.get_or_insert_with(|| name.clone()) != name);
-            learner.add(&entry.event);
+            mixed |= found.event.tenant.as_ref().is_some_and(|name| tenant.get_or_insert_with(|| name.clone()) != name);
+            learner.add(&found.event);
         }
         ControlFlow::Continue(())
     })?);

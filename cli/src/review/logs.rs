@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use outgate_audit::read::{Entry, Reader, Skipped};
+use outgate_audit::read::{Entry, Found, Line, Reader, Skipped};
 use outgate_audit::text::visible;
 
 /// The bar is drawn this often, so a short read shows none.
@@ -34,8 +34,8 @@ impl Logs {
         Ok(Self(paths))
     }
 
-    /// Gives `visit` each event, with the lines skipped so far.
-    pub(super) fn read(&self, mut visit: impl FnMut(&Entry, Skipped) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
+    /// Gives `visit` each line that is not blank.
+    pub(super) fn read(&self, mut visit: impl FnMut(Line<'_>) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
         let sizes =
             self.0.iter().map(|path| fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| file.len()));
         let progress = Progress::new(sizes.sum());
@@ -44,11 +44,10 @@ impl Logs {
             let context = || format!("cannot read {}", name(path));
             let input = open(path).with_context(context)?;
             let mut reader = Reader::new(Counted { input, progress: &progress }).with_context(context)?;
-            while let Some(entry) = reader.next_entry().with_context(context)? {
-                let mut so_far = skipped;
-                so_far.add(reader.skipped);
-                if visit(&entry, so_far).is_break() {
-                    return Ok(so_far);
+            while let Some(line) = reader.next_line().with_context(context)? {
+                if visit(line).is_break() {
+                    skipped.add(reader.skipped);
+                    return Ok(skipped);
                 }
             }
             skipped.add(reader.skipped);
@@ -57,11 +56,11 @@ impl Logs {
     }
 
     /// As [`Self::read`], for a command to which lines without a single event are the wrong input.
-    pub(super) fn read_events(&self, mut visit: impl FnMut(&Entry) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
+    pub(super) fn read_events(&self, mut visit: impl FnMut(Found<'_>) -> ControlFlow<()>) -> anyhow::Result<Skipped> {
         let mut is_empty = true;
-        let skipped = self.read(|entry, _| {
-            is_empty = false;
-            visit(entry)
+        let skipped = self.read(|line| {
+            is_empty &= line.found.is_err();
+            line.found.map_or(ControlFlow::Continue(()), &mut visit)
         })?;
         ensure!(
             !is_empty || skipped.total() == 0,

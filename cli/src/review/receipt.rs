@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use outgate_audit::receipt::{self, Opened, PublicKey, Receipt, ReceiptError, Signature, SigningKey, Verifier};
+use outgate_audit::read::Skipped;
+use outgate_audit::receipt::{
+    self, Opened, PublicKey, Receipt, ReceiptError, Signature, SigningKey, Uncovered, Verifier,
+};
 use outgate_audit::text::{counted, visible};
 use outgate_policy::decode_text;
 
@@ -63,13 +66,17 @@ fn verify(path: &Path, logs: Vec<PathBuf>, key: Option<&Path>) -> anyhow::Result
         opened => opened.with_context(|| path.display().to_string())?,
     };
     let (mut verifier, mut outcome) = (Verifier::new(&receipt.totals), Ok(()));
-    say_skipped(Logs::new(logs)?.read(|entry, skipped| {
-        outcome = verifier.check(entry, skipped.damaged + skipped.newer);
+    let skipped = Logs::new(logs)?.read(|line| {
+        outcome = verifier.check(line);
         if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?);
-    if let Err(tampering) = outcome.and_then(|()| verifier.finish()) {
-        return fail(&tampering);
-    }
+    })?;
+    let uncovered = match outcome.and_then(|()| verifier.finish()) {
+        Ok(uncovered) => uncovered,
+        Err(tampering) => {
+            say_skipped(skipped);
+            return fail(&visible(&tampering.to_string()));
+        }
+    };
     let signed = match (signature, key) {
         (Signature::Valid, Some(key)) => format!("Signed by the key {}.", key.id()),
         (Signature::Absent, _) => {
@@ -77,12 +84,12 @@ fn verify(path: &Path, logs: Vec<PathBuf>, key: Option<&Path>) -> anyhow::Result
         }
         _ => "The signature was NOT checked: give its public key with --key.".to_owned(),
     };
-    let lines = describe(&receipt, signed, verifier.uncovered);
+    let lines = [describe(&receipt, signed), caveats(uncovered, skipped)].concat();
     print(&lines.iter().map(|line| format!("{}\n", visible(line))).collect::<String>())?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Receipt { totals, events_lost, .. }: &Receipt, signed: String, uncovered: u64) -> Vec<String> {
+fn describe(Receipt { totals, events_lost, .. }: &Receipt, signed: String) -> Vec<String> {
     let events = counted((totals.chain.last_seq - totals.chain.first_seq).saturating_add(1), "event");
     let (reached, denials) =
         (counted(totals.hosts_reached.len() as u64, "destination"), counted(totals.network_denials, "denial"));
@@ -93,9 +100,23 @@ fn describe(Receipt { totals, events_lost, .. }: &Receipt, signed: String, uncov
         Some(format!("{:.0} to {:.0}: {reached} reached, {denials}{status}.", totals.started_at, totals.ended_at)),
         totals.report_only.then(|| format!("REPORT ONLY: {} let through.", counted(totals.would_deny, "denial"))),
         (*events_lost > 0).then(|| format!("The run could not write {}.", counted(*events_lost, "event"))),
-        (uncovered > 0).then(|| format!("Not covered: {} of other runs in the same log.", counted(uncovered, "event"))),
     ];
     all.into_iter().flatten().collect()
+}
+
+fn caveats(Uncovered { other_runs, earlier, later, prefix }: Uncovered, skipped: Skipped) -> Vec<String> {
+    let events = |count, which| (count > 0).then(|| format!("{} {which}", counted(count, "event")));
+    let all = [
+        events(
+            later,
+            "with the SAME RUN ID after its end. The chain continues as after a restart, but anyone can add to it",
+        ),
+        events(earlier, "with the same run id before its start, whose chain leads to it"),
+        events(other_runs, "of other runs in the same log"),
+        prefix.map(|prefix| format!("the text around each event, such as `{prefix}`")),
+        (skipped.total() > 0).then(|| skipped.to_string()),
+    ];
+    all.into_iter().flatten().map(|what| format!("Not covered: {what}.")).collect()
 }
 
 fn keygen(path: &Path) -> anyhow::Result<()> {

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use outgate_audit::read::Entry;
 use outgate_audit::report::{CSV_EVENT_HEADER, Reporter, csv_event, plain_event};
 use outgate_audit::text::ascii_json;
 use outgate_audit::{Decision, Event, Filter, to_ocsf};
@@ -56,8 +55,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.html.iter().try_for_each(|page| keep_apart(page, logs.0.iter().chain(&args.manifest)))?;
     let policy = args.manifest.as_deref().map(load_file).transpose()?.map(|(policy, _)| policy);
     let mut reporter = Reporter::new(&filter, policy.as_ref(), &args.selection.search_domain);
-    let skipped = logs.read_events(|entry| {
-        reporter.add(entry);
+    let skipped = logs.read_events(|found| {
+        reporter.add(&found.entry());
         ControlFlow::Continue(())
     })?;
     say_skipped(skipped);
@@ -86,7 +85,7 @@ fn stream(args: &Args, logs: &Logs, filter: &Filter) -> anyhow::Result<()> {
     };
     let mut out = BufWriter::new(io::stdout());
     let mut written = if args.csv { out.write_all(CSV_EVENT_HEADER.as_bytes()) } else { Ok(()) };
-    let visit = |Entry { event, .. }: &Entry| {
+    let mut visit = |event: &Event| {
         if let Some(line) = filter.admits(event).then(|| line(event)).flatten() {
             written = out.write_all(line.as_bytes()).and_then(|()| if args.follow { out.flush() } else { Ok(()) });
         }
@@ -95,7 +94,7 @@ fn stream(args: &Args, logs: &Logs, filter: &Filter) -> anyhow::Result<()> {
     if args.follow {
         follow(logs, visit)?
     } else {
-        say_skipped(logs.read_events(visit)?)
+        say_skipped(logs.read_events(|found| visit(&found.event))?)
     }
     match written.and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -111,5 +111,24 @@ fn a_receipt_still_verifies_after_later_runs_have_added_to_its_log() {
     let first = lab.read("receipt");
     start(&lab, &[]).stop();
     lab.write("receipt", first);
-    assert!(verify(&lab, &["log"]).ok().contains("Not covered: 2 events"));
+    assert!(verify(&lab, &["log"]).ok().contains("Not covered: 2 events with the SAME RUN ID after its end"));
+}
+
+#[test]
+fn a_run_id_may_come_back_only_on_the_same_chain() {
+    let lab = Lab::new();
+    start(&lab, &[]).stop();
+    let first = lab.read("receipt");
+    lab.launch("version: 1\n").flag("--log", "log").flag("--run-id", "other").start().stop();
+    start(&lab, &[]).stop();
+    let (last, log) = (lab.read("receipt"), lab.read("log"));
+    let gapped: String = log.split_inclusive('\n').filter(|line| !line.contains("\"other\"")).collect();
+    for (receipt, side) in [(first, "after"), (last, "before")] {
+        lab.write("receipt", receipt);
+        lab.write("log", &log);
+        let said = verify(&lab, &["log"]).ok();
+        assert!(said.contains(&format!("{side} its")) && said.contains("2 events of other runs"), "{said}");
+        lab.write("log", &gapped);
+        assert!(verify(&lab, &["log"]).exits(1).stdout.contains(&format!("{side} the run's")));
+    }
 }

@@ -1,5 +1,6 @@
 //! The review loop: `--report-only`, the log's files, `report`, `learn` and receipts.
 
+mod forgeries;
 mod learning;
 mod log_files;
 mod reading;

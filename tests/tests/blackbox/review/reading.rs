@@ -86,6 +86,7 @@ fn follow_prints_denials_as_they_come_through_rotation() {
     let (one, two) = (line("one"), line("two"));
     lab.write("log", one + &two[..99]);
     let mut follower = command(&["report", "--follow", "log"]);
+    follower.stderr(File::create(lab.path("err")).unwrap());
     let _follower =
         Follower(follower.current_dir(lab.path("")).stdout(File::create(lab.path("out")).unwrap()).spawn().unwrap());
     let printed = |host: &str| eventually(host, || lab.read("out").contains(&format!("deny {host}.example.net:443")));
@@ -99,4 +100,8 @@ fn follow_prints_denials_as_they_come_through_rotation() {
     std::fs::write(lab.path("log"), line("five")).unwrap();
     printed("five");
     assert_eq!(lab.read("out").lines().count(), 5);
+    append("outgate: ready\n{\"v\":1,\n").unwrap();
+    eventually("skipped lines are said", || {
+        lab.read("err").contains("2 lines (1 not events, 1 cut or damaged) so far")
+    });
 }

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use outgate_tests::{Finished, Lab, Request, Response, Value, allow, has_fields, json};
 
 /// A signed run with events on stdout, which is then saved as `log`.
-fn run(lab: &Lab) -> Vec<String> {
+pub(super) fn run(lab: &Lab) -> Vec<String> {
     let (plain, secure) = (lab.http("ok.test"), lab.https("tls.test"));
     plain.on(|_| Response::ok("12345"));
     lab.run(&["receipt", "keygen", "key"]).ok();
@@ -22,7 +22,7 @@ fn run(lab: &Lab) -> Vec<String> {
     lines
 }
 
-fn verify(lab: &Lab, more: &[&str]) -> Finished {
+pub(super) fn verify(lab: &Lab, more: &[&str]) -> Finished {
     lab.run(&[&["receipt", "verify", "receipt", "--log", "log"], more].concat())
 }
 
