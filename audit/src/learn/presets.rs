@@ -80,7 +80,7 @@ fn is_crate_index(path: &str) -> bool {
 pub(super) fn admits(preset: Preset, method: &str, path: &str) -> bool {
     static PROBES: LazyLock<Vec<Option<(Host, Policy)>>> = LazyLock::new(|| Preset::ALL.iter().map(probe).collect());
     let Some(Some((host, policy))) = PROBES.get(preset as usize) else { return false };
-    let query = (preset == Preset::Git).then_some("service=git-upload-pack");
+    let query = (preset == Preset::Git && path.ends_with("/info/refs")).then_some("service=git-upload-pack");
     let request = Some(Request { path, query, ..Request::new(method, "/") });
     policy.judge(&Question { request, ..Question::new(host) }, Timestamp::UNIX_EPOCH).is_ok()
 }

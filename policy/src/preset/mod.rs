@@ -1,5 +1,6 @@
 //! Presets tell a protocol's downloads from its publishes, since some reads use POST and some writes open with GET.
 
+mod forge;
 mod lfs;
 mod table;
 
@@ -69,6 +70,7 @@ impl Preset {
         let download =
             routes().find(|route| route.access == Access::Download && route.holds(request)).ok_or(refusal)?;
         match request.request.body {
+            _ if !crate::manifest::is_read(method) && forge::could_write(request) => Err(refusal),
             None if download.lfs_download => Ok(Admitted { needs_body: true }),
             Some(body) if download.lfs_download => lfs::is_download(body).then(Admitted::default).ok_or(refusal),
             _ if access == Access::Download && publishes.any(|route| route.touches(request)) => Err(refusal),

@@ -163,3 +163,35 @@ fn an_lfs_batch_is_judged_by_its_body() {
         assert_eq!(word(with(body)), "method_not_allowed", "{body}");
     }
 }
+
+#[test]
+fn a_download_is_never_a_write_to_a_forge() {
+    let audit = "-/npm/v1/security/audits";
+    for (preset, end) in [("git", "git-upload-pack"), ("oci", "token"), ("oci", "auth"), ("npm", audit)] {
+        let policy = allow(&format!("{{host: ok.test, preset: {preset}}}"));
+        assert_all(&policy, "allow", &[&format!("POST /o/r/{end}"), &format!("POST /api/v1.git/{end}")]);
+        assert_all(&policy, "method_not_allowed", &[&format!("POST /o/r/{end}?branch=main&content=x")]);
+        for start in [
+            "/api/v4/projects/1/repository/files",
+            "/api/v4/projects/1/terraform/state",
+            "/api/v1/repos/o/r/contents/.gitea",
+            "/forge/API/v1/repos/o/r/c%6fntents",
+            "/api/v1/repos/o/r/contents/api/v4/packages/npm",
+            "/api/v4/projects/1%2Frepository%2Ffiles/packages/npm",
+            "/2.0/repositories/team",
+        ] {
+            assert_all(&policy, "method_not_allowed", &[&format!("POST {start}/{end}")]);
+        }
+    }
+    let npm = allow("{host: ok.test, preset: npm}");
+    for registry in [
+        "/api/v4/packages/npm",
+        "/api/v4/projects/1/packages/npm",
+        "/gitlab/api/v4/projects/acme%2Fsite/packages/npm",
+        "/api/v4/groups/1/-/packages/npm",
+        "/api/packages/acme/npm",
+        "/artifactory/api/npm/all",
+    ] {
+        assert_all(&npm, "allow", &[&format!("POST {registry}/{audit}"), &format!("GET {registry}/a?write=true")]);
+    }
+}
