@@ -1,6 +1,6 @@
 //! A valid manifest with the indexes that the evaluator needs. It never changes: a reload makes a new one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ pub type ReadFile<'a> = dyn FnMut(&Path) -> std::io::Result<Vec<u8>> + 'a;
 pub struct Policy {
     manifest: Manifest,
     sha256: String,
+    lockfiles: Vec<PathBuf>,
     strip_headers: Vec<String>,
     /// Every time at which a verdict may change, in order.
     expiries: Vec<Timestamp>,
@@ -32,7 +33,10 @@ impl Policy {
     /// Loads the manifest at `path` from its `bytes`. `read` fetches the files it extends, and its lockfiles.
     pub fn load(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> Result<Policy, Findings> {
         let (draft, report) = read::manifest(path, bytes, read);
-        if report.has_errors() { Err(report.finish()) } else { Ok(Policy::new(draft.manifest, report.sha256())) }
+        if report.has_errors() {
+            return Err(report.finish());
+        }
+        Ok(Policy { lockfiles: draft.lockfiles, ..Policy::new(draft.manifest, report.sha256()) })
     }
 
     /// The policy that `--allow HOST[:PORT]` flags stand for.
@@ -78,6 +82,7 @@ impl Policy {
             strip_headers,
             expiries,
             sha256,
+            lockfiles: Vec::new(),
             manifest,
         }
     }
@@ -104,6 +109,11 @@ impl Policy {
     /// The manifest's SHA-256 in hex. When it names other files, the SHA-256 of all their digests, in reading order.
     pub fn sha256(&self) -> &str {
         &self.sha256
+    }
+
+    /// Whether a file that was fetched for it is a lockfile, and not a manifest.
+    pub fn is_lockfile(&self, path: &Path) -> bool {
+        self.lockfiles.iter().any(|lockfile| lockfile == path)
     }
 
     /// # Panics

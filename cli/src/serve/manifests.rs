@@ -177,7 +177,9 @@ impl Watched {
 
     fn load(&mut self, tenant: &str) -> anyhow::Result<Policy> {
         self.files = Files::new(std::mem::take(&mut self.files.paths));
-        let (policy, paths) = load_file(only(tenant, &self.paths)?)?;
+        let (policy, mut paths) = load_file(only(tenant, &self.paths)?)?;
+        // A package manager writes to its lockfile, so a change there is the workload's and is no reason to reload.
+        paths.retain(|path| !policy.is_lockfile(path));
         if paths != self.files.paths {
             let first = self.files.read.first().copied().flatten();
             self.files = Files::new(paths);

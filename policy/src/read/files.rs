@@ -27,6 +27,10 @@ impl<'a, 'r> Files<'a, 'r> {
         Ok(bytes)
     }
 
+    pub(super) fn lockfile_paths(&self) -> Vec<PathBuf> {
+        self.lockfiles.keys().cloned().collect()
+    }
+
     pub(super) fn lockfile(&mut self, path: &Path) -> Result<Arc<Pins>, Problem> {
         if let Some(known) = self.lockfiles.get(path) {
             return known.clone();

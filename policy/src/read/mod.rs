@@ -35,6 +35,7 @@ pub(crate) struct Draft {
     pub(crate) places: Places,
     /// Where each of `filesystem.mounts` stands.
     pub(crate) mount_places: Vec<Place>,
+    pub(crate) lockfiles: Vec<PathBuf>,
 }
 
 /// The draft is whole only if the report has no errors.
@@ -44,7 +45,7 @@ pub(crate) fn manifest(path: &Path, bytes: &[u8], read: &mut ReadFile<'_>) -> (D
     let mut reader =
         Reader { files: Files::new(read, &report), report: &report, draft: Draft::default(), chain: Vec::new() };
     reader.file(path, bytes, "");
-    let mut draft = reader.draft;
+    let mut draft = Draft { lockfiles: reader.files.lockfile_paths(), ..reader.draft };
     ceiling::apply(&mut draft, &report);
     unique_ids(&draft.manifest, &report);
     (draft, report)

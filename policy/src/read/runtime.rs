@@ -6,7 +6,7 @@ use super::values::{self, absolute_path, boolean, keyword, number, seconds, text
 use crate::bounds::MAX_SECONDS;
 use crate::{Manifest, Mount, MountMode};
 
-pub(super) fn read(top: &Fields<'_>, Draft { manifest, places, mount_places }: &mut Draft) {
+pub(super) fn read(top: &Fields<'_>, Draft { manifest, places, mount_places, .. }: &mut Draft) {
     let Manifest { run, resources, filesystem, artifacts, cleanup, .. } = manifest;
     places.extend(
         ["run", "resources", "filesystem"].into_iter().filter(|key| top.has(key)).map(|key| (key, top.place_of(key))),

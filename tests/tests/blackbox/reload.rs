@@ -192,3 +192,28 @@ fn a_tunnel_ends_when_its_rule_expires() {
     assert!(jiff::Timestamp::now() >= soon);
     outgate.event(json!({"kind": "close", "reason": "expired"}));
 }
+
+#[test]
+fn an_edited_lockfile_widens_nothing_until_a_reload_is_asked_for() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let pin = |name: &str| {
+        let lock = json!({"lockfileVersion": 3, "packages": {format!("node_modules/{name}"): {"version": "1.0.0"}}});
+        lab.write("package-lock.json", lock.to_string());
+    };
+    pin("good");
+    let outgate = lab.serve(&allow(&[origin.rule("preset: npm, lockfile: package-lock.json")]));
+    let fetch = || outgate.https(&origin).ask(origin.get("/evil/-/evil-1.0.0.tgz"));
+
+    pin("evil");
+    // Nothing shows that a poll has passed a file over, so this outlasts several.
+    let edited = std::time::Instant::now();
+    while edited.elapsed().as_secs() < 2 {
+        fetch().assert_denied("package_not_locked");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+    assert!(origin.seen().is_empty());
+
+    outgate.reload(|| ());
+    fetch().assert_status(200);
+}
