@@ -4,6 +4,10 @@ use crate::manifest::{RECORD_TYPES, scalar};
 use crate::request::Parsed;
 use crate::{AddressClass, HOST_ALIAS, Host, PathPattern, Question, Reason, Request, Wire, address};
 
+/// Where neither HTTP nor TLS is spoken first: FTP, SSH, mail, LDAP, databases, message brokers and git's own protocol.
+const TCP_PORTS: [u16; 19] =
+    [21, 22, 25, 110, 143, 389, 587, 1433, 1521, 1883, 3306, 4222, 5432, 5672, 6379, 9092, 9418, 11211, 27017];
+
 /// One line of YAML for `network.allow`, or `None` where no rule would help or none should be written.
 pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
     use Reason::*;
@@ -24,7 +28,8 @@ pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
 
     let mut keys = vec![format!("host: {}", scalar(question.host))];
     keys.extend(question.port.filter(|&port| port != 443).map(|port| format!("ports: [{port}]")));
-    if question.wire == Some(Wire::Opaque) {
+    let is_unheard = question.wire.is_none() && question.request.is_none();
+    if question.wire == Some(Wire::Opaque) || (is_unheard && question.port.is_some_and(|it| TCP_PORTS.contains(&it))) {
         keys.push("protocol: tcp".into());
     } else if let Some(request) =
         question.request.filter(|_| !matches!(reason, HostNotAllowed | PortNotAllowed | PrivateAddress))

@@ -221,3 +221,14 @@ fn clients_get_an_address_they_can_dial_and_the_merged_bundle() {
     assert_eq!(variables["SSL_CERT_FILE"], "/my ca/bundle.pem");
     assert!(variables["JAVA_TOOL_OPTIONS"].contains("trustStore=\"/my ca/truststore.p12\""));
 }
+
+#[test]
+fn a_well_known_port_suggests_tcp_until_the_client_has_spoken() {
+    for (port, wire, is_tcp) in
+        [(22, None, true), (5432, None, true), (8080, None, false), (22, Some(Wire::Tls), false)]
+    {
+        let target = target(&format!("ok.test:{port}"));
+        let rule = suggest_rule(&Question { wire, ..Question::to(&target) }, Reason::HostNotAllowed).unwrap();
+        assert_eq!(rule.contains("protocol: tcp"), is_tcp, "{rule}");
+    }
+}
