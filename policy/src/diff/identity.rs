@@ -28,8 +28,48 @@ impl Comparison<'_> {
                 self.lifted(&format!("capabilities[{index}]"), format!("confines {host} to {}", old.repository), None);
             }
         }
+        for (index, old) in before.capabilities.iter().enumerate() {
+            self.lost_terms(&format!("capabilities[{index}]"), old);
+        }
         self.environment();
         self.clients();
+    }
+
+    /// A capability also restrains the others: its approvals hold for them, and they cannot use its credential.
+    fn lost_terms(&mut self, subject: &str, old: &Capability) {
+        let (before, after) = (&self.before.manifest().identity, &self.after.manifest().identity);
+        // Any other has been reported as a new grant.
+        let unreported =
+            || after.capabilities.iter().filter(|new| before.capabilities.iter().any(|it| grants_all(it, new)));
+        let is_freed = |&&action: &&Action| {
+            let wanted = approvers(old, action);
+            let keeps = |keeper: &Capability, new: &Capability| {
+                is_same_place(keeper, old)
+                    && keeper.ports.covers(&old.ports)
+                    && approvers(keeper, action) >= wanted
+                    && (has_branches_of(keeper, old) || has_branches_of(keeper, new))
+                    && [old, new].iter().any(|it| !is_looser(keeper.expires_after_seconds, it.expires_after_seconds))
+            };
+            unreported().any(|new| {
+                shares_a_repository(old, new)
+                    && new.actions.contains(&action)
+                    && approvers(new, action) < wanted
+                    && may_share_a_branch(old, new, action)
+                    && !after.capabilities.iter().any(|keeper| keeps(keeper, new))
+            })
+        };
+        if let Some(action) = old.actions.iter().find(is_freed) {
+            self.lifted(subject, format!("holds {action} on {} for approval", old.repository), None);
+        }
+        let is_unbound = |credential: &&Credential| {
+            let is_lent_to = |host| credential.hosts.iter().any(|pattern| pattern.matches(host));
+            old.credential.as_ref() == Some(&credential.name)
+                && after.capabilities.iter().all(|new| new.credential != old.credential)
+                && after.capabilities.iter().any(|new| is_lent_to(&new.host) || is_lent_to(&new.api_host))
+        };
+        if let Some(credential) = after.credentials.iter().find(is_unbound) {
+            self.lifted(subject, format!("confines {} to {}", credential.name, old.repository), None);
+        }
     }
 
     fn new_credential(&mut self, new: &Credential, old: Option<&Credential>) {
@@ -116,9 +156,41 @@ fn grants_all(old: &Capability, new: &Capability) -> bool {
         // Any push that brings commits waits where `push_branch` does.
         && (!new.actions.iter().any(|it| matches!(it, Action::CreateBranch | Action::PushTag))
             || is_as_held(&Action::PushBranch))
-        && (old.branches.is_empty()
-            || (!new.branches.is_empty() && missing(&new.branches, &old.branches).next().is_none()))
+        && has_branches_of(old, new)
         && !is_looser(old.expires_after_seconds, new.expires_after_seconds)
+}
+
+/// How many people an action may wait for. Any push that brings commits waits where `push_branch` does.
+fn approvers(capability: &Capability, action: Action) -> u8 {
+    let held = |action| capability.require_approval_for.contains(&action);
+    let is_held =
+        held(action) || (matches!(action, Action::CreateBranch | Action::PushTag) && held(Action::PushBranch));
+    if is_held && capability.actions.contains(&action) { capability.approvers } else { 0 }
+}
+
+fn shares_a_repository(one: &Capability, other: &Capability) -> bool {
+    one.repository.eq_ignore_ascii_case(&other.repository) && (one.host == other.host || one.api_host == other.api_host)
+}
+
+fn is_same_place(one: &Capability, other: &Capability) -> bool {
+    shares_a_repository(one, other) && (&one.host, &one.api_host) == (&other.host, &other.api_host)
+}
+
+fn has_branches_of(outer: &Capability, inner: &Capability) -> bool {
+    outer.branches.is_empty()
+        || (!inner.branches.is_empty() && missing(&inner.branches, &outer.branches).next().is_none())
+}
+
+/// Two patterns are known to be apart only if they differ before either has a star.
+fn may_share_a_branch(one: &Capability, other: &Capability, action: Action) -> bool {
+    fn start(pattern: &str) -> &str {
+        pattern.split('*').next().unwrap_or_default().trim_end_matches('/')
+    }
+    let may_meet = |a: &str, b: &str| start(a).starts_with(start(b)) || start(b).starts_with(start(a));
+    !matches!(action, Action::CreateBranch | Action::PushBranch | Action::CreatePullRequest)
+        || one.branches.is_empty()
+        || other.branches.is_empty()
+        || one.branches.iter().any(|a| other.branches.iter().any(|b| may_meet(a, b)))
 }
 
 fn terms(capability: &Capability) -> String {

@@ -215,3 +215,27 @@ fn what_no_request_shows_is_reported_too() {
         assert!(matches!(&found[..], [only] if only.contains(words)), "{from}: {found:?}");
     }
 }
+
+#[test]
+fn a_capability_that_restrained_another_is_missed() {
+    let manifest = |capabilities: &[&str]| {
+        let each = capabilities.iter().map(|keys| format!("{{type: source_control, repository: a/b, {keys}}}"));
+        let credential = "{name: k, source: {env: K}, hosts: [github.com, api.github.com]}";
+        let list = each.collect::<Vec<_>>().join(", ");
+        format!("version: 1\nidentity: {{credentials: [{credential}], capabilities: [{list}]}}")
+    };
+    let widened = |old: &[&str], new: &[&str]| -> Vec<String> {
+        between(&manifest(old), &manifest(new)).widened.iter().map(|change| change.summary.clone()).collect()
+    };
+    let (free, apart) = ("actions: [push_branch]", "actions: [push_branch], branches: ['agent/*']");
+    let held = "actions: [push_branch], require_approval_for: [push_branch], approvers: 2, branches: [main, next]";
+
+    assert_eq!(widened(&[free, held], &[free]), ["no longer holds push_branch on a/b for approval"]);
+    for weaker in [held.replace("2", "1"), held.replace(", next", ""), format!("{held}, expires_after_seconds: 9")] {
+        assert_eq!(widened(&[free, held], &[free, &weaker]).len(), 1, "{weaker}");
+    }
+    assert_eq!(widened(&[free, "actions: [], credential: k"], &[free]), ["no longer confines k to a/b"]);
+    for (old, new) in [(&[free, held][..], &[held, free][..]), (&[free, held], &[held]), (&[apart, held], &[apart])] {
+        assert_eq!(widened(old, new), [""; 0]);
+    }
+}
