@@ -1,8 +1,9 @@
 //! Refuses a name or a request's head for what it carries, before the name is resolved. `--report-only` waives none
 //! of this, since a secret cannot be called back.
 
+use jiff::Timestamp;
 use outgate_audit::Event;
-use outgate_policy::{Host, HostPattern, Reason, Rule, Wire};
+use outgate_policy::{Host, HostPattern, Policy, Reason, Rule, Wire};
 use outgate_scan::{Hit, Sought};
 
 use super::foreign::{holds_only_ours, is_credential_header, is_credential_parameter};
@@ -35,7 +36,7 @@ impl Client {
     ) -> Result<(), Refusal> {
         let Some(vault) = &live.vault else { return Ok(()) };
         let rule = pass.rule().map(|rule| live.policy.rule(rule));
-        vault.screen(rule, host, attempt, live.policy.strip_headers()).map_err(|found| {
+        vault.screen(rule, host, attempt, &live.policy).map_err(|found| {
             let (rule, detail) = (rule.map(|rule| rule.label().to_owned()), Some(found.detail));
             self.refuse(found.reason, Event { rule, credential: found.credential, detail, ..event() })
         })
@@ -48,7 +49,7 @@ impl Vault {
         rule: Option<&Rule>,
         host: &Host,
         attempt: Option<&Attempt>,
-        stripped: &[String],
+        policy: &Policy,
     ) -> Result<(), Finding> {
         let (labels, http) = (chosen_labels(rule, host), attempt.and_then(|attempt| attempt.http));
         if labels.is_none() && http.is_none() {
@@ -63,8 +64,10 @@ impl Vault {
         let here: Vec<_> = self.loans_to(host).collect();
         let mut methods = http.request.method_overrides.iter().chain([&http.request.method]);
         let echoes = methods.any(|method| ECHOING.iter().any(|echoing| method.trim().eq_ignore_ascii_case(echoing)));
-        let may_swap = attempt.is_some_and(|attempt| attempt.wire == Some(Wire::Tls)) && !echoes;
-        Head { http, stripped, here: &here, lent: if may_swap { &here } else { &[] } }.screen(&known, &sought)
+        let question = attempt.filter(|attempt| attempt.wire == Some(Wire::Tls) && !echoes).map(Attempt::question);
+        let is_lent = |loan: &&Loan| question.is_some_and(|it| policy.lends(&loan.terms.name, &it, Timestamp::now()));
+        let lent: Vec<_> = here.iter().copied().filter(is_lent).collect();
+        Head { http, stripped: policy.strip_headers(), here: &here, lent: &lent }.screen(&known, &sought)
     }
 }
 

@@ -9,9 +9,10 @@ use http::header::COOKIE;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Uri};
+use jiff::Timestamp;
 use memchr::memmem;
 use outgate_audit::Event;
-use outgate_policy::Wire;
+use outgate_policy::{Reason, Wire};
 use outgate_scan::Secret;
 use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
@@ -48,9 +49,9 @@ impl Permit {
     /// Swaps the placeholders that are lent to this target, and gives what must watch the rest of the exchange.
     /// From here on the head holds secrets, and may go nowhere but to the origin.
     pub async fn lend(&self, head: &mut Parts) -> Result<Option<Watch>, Refusal> {
-        let (live, rule, wire) = {
+        let (live, rule, question) = {
             let state = self.0.state.lock();
-            (Arc::clone(&state.terms.live), state.terms.pass.rule(), state.wire)
+            (Arc::clone(&state.terms.live), state.terms.pass.rule(), self.0.question(&state))
         };
         let Some(vault) = &live.vault else { return Ok(None) };
         let here: Vec<_> = vault.loans_to(&self.target().host).collect();
@@ -59,8 +60,15 @@ impl Permit {
             keep_own_cookies(&mut head.headers, &here);
         }
         let mut used = Vec::new();
-        for loan in here.iter().filter(|loan| wire == Some(Wire::Tls) && loan.is_in(head)).collect::<Vec<_>>() {
+        for loan in here.iter().filter(|loan| question.wire == Some(Wire::Tls) && loan.is_in(head)).collect::<Vec<_>>()
+        {
             let name = &loan.terms.name;
+            // The screen saw to this, but a request may have waited for approval through a reload or an expiry.
+            if !live.policy.lends(name, &question, Timestamp::now()) {
+                let detail = Some(format!("no capability that names `{name}` covers the request any longer"));
+                let event = Event { detail, credential: Some(name.clone()), ..Event::default() };
+                return Err(self.refuse(Reason::CredentialMisplaced, event));
+            }
             let swapped = loan.supply.value().await.ok().and_then(|secret| loan.swap(head, &secret));
             // The cause is on stderr, as it may name files that the workload should not know of.
             swapped.ok_or_else(|| {

@@ -151,7 +151,7 @@ impl Known {
             (Hit::Pattern(name), _) => format!("a match for `{name}`, whose class the rule's `data` does not list"),
             (_, Some((name, Reason::CredentialMisplaced))) => format!(
                 "the placeholder of `{name}`, which goes only over TLS to that credential's hosts, \
-                 in a header or in its `query_parameter`"
+                 in a header or in its `query_parameter`, and only as far as the capabilities that name it reach"
             ),
             _ => "the real value of a lent credential".to_owned(),
         };

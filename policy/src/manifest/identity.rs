@@ -99,7 +99,7 @@ pub struct Capability {
     pub ports: Ports,
     /// Non-public ranges that the two hosts may resolve into.
     pub addresses: Vec<IpNet>,
-    /// The name of the credential to use.
+    /// The name of the credential to use. Other capabilities cannot use it unless they name it too.
     pub credential: Option<String>,
     pub actions: Vec<Action>,
     /// Patterns of the branches that may be changed. By default, any.

@@ -64,10 +64,18 @@ impl Intent {
                     lists_one_of(&[need.action])?;
                     need.branch.check(&capability.branches)?;
                 }
-                needs.iter().any(|need| held(&need.action) || (need.pushes && held(&Action::PushBranch)))
+                needs.iter().any(|need| need.is_held(capability))
             }
         };
         Ok(if is_held { capability.approvers } else { 0 })
+    }
+
+    /// How many people must approve the part of it that the capability covers.
+    pub(super) fn approvers_of_part(&self, capability: &Capability) -> u8 {
+        let (Intent::Unconfirmed(needs) | Intent::Write(needs)) = self else { return 0 };
+        let is_covered =
+            |need: &&Need| capability.actions.contains(&need.action) && need.branch.check(&capability.branches).is_ok();
+        if needs.iter().filter(is_covered).any(|need| need.is_held(capability)) { capability.approvers } else { 0 }
     }
 }
 
@@ -86,6 +94,11 @@ impl Need {
 
     pub(super) fn with_commits(self) -> Need {
         Need { pushes: true, ..self }
+    }
+
+    fn is_held(&self, capability: &Capability) -> bool {
+        let held = &capability.require_approval_for;
+        held.contains(&self.action) || (self.pushes && held.contains(&Action::PushBranch))
     }
 
     /// What it takes to change the ref with this full name.

@@ -30,11 +30,15 @@ impl Policy {
         now: Timestamp,
         reaches: impl Fn(&Rule) -> Result<(), Reason>,
     ) -> Option<Result<Grant, Denial>> {
-        let (mut granted, mut nearest) = (None, None);
+        let (mut granted, mut nearest, mut demanded) = (None, None, 0);
         for (index, rule, capability) in self.capability_rules(host) {
             let verdict = reaches(rule).map_err(|reason| (0, reason)).and_then(|()| {
                 let Some(request) = request else { return Ok((false, 0)) };
                 let intent = read(request, rule, capability).ok_or((1, Reason::PathNotAllowed))?;
+                // A push of several refs must not escape a capability that holds one of them and covers no other.
+                if let (Ok(intent), true) = (&intent, rule.is_live(now)) {
+                    demanded = demanded.max(intent.approvers_of_part(capability));
+                }
                 let judged = intent.and_then(|it| Ok((it.needs_body(), it.approvers(capability)?)));
                 judged.map_err(|objection| (2, objection.reason))
             });
@@ -46,6 +50,7 @@ impl Policy {
             }
         }
         let grant = granted.map(|((needs_body, approvers), Reverse(index))| {
+            let approvers = approvers.max(demanded);
             Ok(Grant { rule: RuleId::Allow(index), handling: Handling::Inspect, needs_body, approvers })
         });
         grant.or(nearest.map(|(_, Reverse(index), reason)| Err(Denial { reason, rule: Some(RuleId::Allow(index)) })))
@@ -74,6 +79,23 @@ impl Policy {
         };
         let Some(Intent::Write(needs)) = intent() else { return Vec::new() };
         Action::ALL.iter().copied().filter(|&action| needs.iter().any(|need| need.action == action)).collect()
+    }
+
+    /// Whether a credential for this host may go with the request. On a capability's host, one that capabilities name
+    /// serves only what those cover.
+    pub fn lends(&self, credential: &str, question: &Question<'_>, now: Timestamp) -> bool {
+        let names_it = |capability: &Capability| capability.credential.as_deref() == Some(credential);
+        let here = self.capability_rules(question.host);
+        if here.is_empty() || !self.manifest().identity.capabilities.iter().any(names_it) {
+            return true;
+        }
+        let Some(request) = question.request.map(Parsed::new) else { return false };
+        here.into_iter().any(|(_, rule, capability)| {
+            names_it(capability)
+                && rule.is_live(now)
+                && question.port.is_some_and(|port| rule.ports.contains(port))
+                && matches!(read(&request, rule, capability), Some(Ok(intent)) if intent.approvers(capability).is_ok())
+        })
     }
 
     /// Whether a capability or a demand for approval bears on the question, which `--report-only` does not waive.
