@@ -9,6 +9,11 @@ pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Distinct recent denials that a tenant keeps for `outgate.internal/denials`.
 pub const RECENT_DENIALS: usize = 128;
 
+/// One tenant's bodies that are in memory to be judged or searched. It is an eighth of a sidecar's memory.
+pub const BUFFERED_BYTES_PER_TENANT: usize = 32 << 20;
+/// All such bodies.
+pub const BUFFERED_BYTES_TOTAL: usize = 128 << 20;
+
 /// The head start that a name server has before the next is asked too.
 pub const RESOLVE_STAGGER: Duration = Duration::from_millis(800);
 /// A whole look-up. It is under the five seconds that C libraries wait, so that they see our SERVFAIL.

@@ -49,6 +49,7 @@ impl Permit {
             up: 0,
             down: 0,
             credential: None,
+            room: None,
             stage,
             end: None,
             waker: None,

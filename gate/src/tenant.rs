@@ -30,6 +30,8 @@ pub struct Tenant {
     pub(crate) desk: Desk,
     /// Client connections that have been identified as this tenant's.
     pub(crate) seats: AtomicUsize,
+    /// The bytes in its rooms.
+    pub(crate) buffered: AtomicUsize,
     /// Counts reviews, so that a permit made during one can tell that it was missed.
     pub(crate) reviews: AtomicU64,
     pub(crate) open: Mutex<Slab<Weak<Ticket>>>,
@@ -73,6 +75,7 @@ impl Tenant {
             term,
             desk: Desk::default(),
             seats: AtomicUsize::new(0),
+            buffered: AtomicUsize::new(0),
             reviews: AtomicU64::new(0),
             open: Mutex::default(),
             reviewed: Mutex::new((Timestamp::now(), false)),

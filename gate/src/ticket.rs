@@ -17,6 +17,7 @@ use crate::cache::Answer;
 use crate::client::{Client, Pass, explained};
 use crate::meter::Slot;
 use crate::refusal::Cause;
+use crate::room::Room;
 use crate::tenant::Live;
 
 pub(crate) struct Ticket {
@@ -65,6 +66,7 @@ pub(crate) struct State {
     pub(crate) down: u64,
     /// The names of the credentials that were lent to it.
     pub(crate) credential: Option<Box<str>>,
+    pub(crate) room: Option<Room>,
     pub(crate) stage: Stage,
     /// Why it did not end by itself, and a sentence on that.
     pub(crate) end: Option<(Cause, Option<String>)>,

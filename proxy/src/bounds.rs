@@ -34,11 +34,11 @@ pub const SHORT_RESPONSE_BYTES: u64 = 1 << 20;
 
 /// What is scanned or scrubbed in one go.
 pub const SIFT_BYTES: usize = 64 << 10;
-/// After this silence, a stream's last few bytes are no longer kept back as the possible start of a secret.
+/// After this silence, a stream's short last word is no longer kept back as the possible start of a secret.
 pub const SIFT_PAUSE: Duration = Duration::from_millis(100);
 /// What is scanned of a body before its request is sent, if it comes without such a silence.
 pub const READ_AHEAD_BYTES: u64 = 64 << 10;
-/// A compressed upload's bytes that wait for their content to be cleared.
+/// A compressed body's bytes that wait for their content to be cleared.
 pub const UNCLEARED_BYTES: usize = 1 << 20;
 
 /// Streams at once on one HTTP/2 connection.

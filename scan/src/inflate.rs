@@ -8,6 +8,29 @@ use flate2::{Decompress, FlushDecompress, Status};
 /// About what one step puts out.
 const STEP_BYTES: usize = 32 << 10;
 
+/// The other registered codings, and unregistered ones that servers implement.
+const OTHER_CODINGS: [&str; 19] = [
+    "aes128gcm",
+    "aesgcm",
+    "br",
+    "brotli",
+    "bzip2",
+    "compress",
+    "dcb",
+    "dcz",
+    "deflate",
+    "exi",
+    "gzip",
+    "lz4",
+    "lzma",
+    "pack200-gzip",
+    "sdch",
+    "snappy",
+    "xz",
+    "zlib",
+    "zstd",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coding {
     Identity,
@@ -29,14 +52,17 @@ enum Decoder {
 }
 
 impl Coding {
-    /// From the values of `Content-Encoding`.
+    /// From the values of `Content-Encoding`. Servers also put labels such as `UTF-8` there, which change nothing.
     pub fn of<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let names = values.into_iter().flat_map(|value| value.split(|&byte| byte == b','));
-        names.fold(Self::Identity, |so_far, name| match (so_far, &name.trim_ascii().to_ascii_lowercase()[..]) {
-            (_, b"" | b"identity" | b"aws-chunked") => so_far,
-            (Self::Identity, b"gzip" | b"x-gzip") => Self::Gzip,
-            (Self::Identity, b"deflate") => Self::Deflate,
-            _ => Self::Unreadable,
+        names.fold(Self::Identity, |so_far, name| {
+            let name = name.split(|&byte| byte == b';').next().unwrap_or(name).trim_ascii().to_ascii_lowercase();
+            match (so_far, name.strip_prefix(b"x-").unwrap_or(&name)) {
+                (Self::Identity, b"gzip") => Self::Gzip,
+                (Self::Identity, b"deflate") => Self::Deflate,
+                (_, name) if OTHER_CODINGS.iter().any(|coding| coding.as_bytes() == name) => Self::Unreadable,
+                _ => so_far,
+            }
         })
     }
 

@@ -1,8 +1,9 @@
 //! Finds secrets and patterns in streams, with no I/O and no clock.
 //!
 //! A [`Scrubber`] overwrites known values on their way in, and a [`Scanner`] stops known values and [`Patterns`] on
-//! their way out. Both take a stream in pieces of any size, in linear time and bounded memory, and keep back only the
-//! bytes that may turn out to begin a match.
+//! their way out. Both take a stream in pieces of any size, in linear time and bounded memory, and keep back only an
+//! unfinished word or the beginning of a pattern's match. Neither treats part of a value unlike any other text, since
+//! a sender could then guess the value a byte at a time.
 //!
 //! ```
 //! use outgate_scan::{Needles, Scrubber, Sieve};
@@ -19,6 +20,7 @@ mod formats;
 mod groups;
 mod inflate;
 mod needles;
+mod outline;
 mod patterns;
 mod radix;
 mod scanner;
@@ -38,8 +40,8 @@ pub trait Sieve {
     /// Takes the next piece, and gives the bytes that are now known to be safe.
     fn push(&mut self, piece: &[u8]) -> Result<Vec<u8>, Hit>;
 
-    /// The sender has paused, perhaps to wait for an answer. Gives what was kept back on slight evidence: at most the
-    /// first [`bounds::SLIGHT_BYTES`] of a match. The rest of such a match is still caught.
+    /// The sender has paused, perhaps to wait for an answer. Gives what was kept back on slight evidence. The rest of
+    /// a match that began there is still caught.
     fn pause(&mut self) -> Vec<u8>;
 
     /// Ends a message and gives the rest of it. The next push begins another.

@@ -2,83 +2,63 @@
 //! Basic authentication is; each in any letter case, with any bytes escaped, and wrapped over lines.
 //!
 //! The search is written here because a library's automaton would hold the values in memory that is never wiped.
+//! It reports whole matches only, and its time does not tell how much of a value a text has right beyond `SAMPLED` bytes.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use zeroize::Zeroizing;
 
-use crate::bounds::{SECRET_BYTES, SLIGHT_BYTES};
+use crate::bounds::SECRET_BYTES;
 use crate::escape::{self, Unit};
 use crate::groups::{GROUP, Groups, fold};
+use crate::outline::Outline;
 
 /// The text is sampled in groups of four bytes. One of them lies within the first `SAMPLED` bytes of any match.
 const SAMPLED: usize = 2 * GROUP - 1;
-/// A match that the end of the text cuts off before a whole group can be read begins within this many bytes of it.
-const TAIL: usize = 48;
 
 type Wiped = Zeroizing<Vec<u8>>;
 
 pub struct Needles {
-    /// Each spelling, with the place of its value among those given. They are sorted by their initials.
+    /// Each spelling, with the place of its value among those given.
     spellings: Vec<(Wiped, usize)>,
     /// The groups that begin in the first four bytes of a spelling.
     groups: Groups,
-    /// Whether any spelling has this byte, once folded.
-    alphabet: Wiped,
+    pub(crate) outline: Outline,
 }
 
-/// What a text holds.
-#[derive(Default)]
-pub(crate) struct Found {
-    /// Each match, with the place of its value.
-    pub(crate) whole: Vec<(Range<usize>, usize)>,
-    /// Where the first match that more text could complete begins.
-    pub(crate) open: Option<usize>,
-    /// The same, among those that are more than slight.
-    pub(crate) likely: Option<usize>,
-}
-
-enum Comparison {
-    Differs,
-    /// It matches, over this many bytes of text.
-    Whole(usize),
-    /// The text ends after this many bytes of the spelling.
-    Open(usize),
-}
+/// Each match in a text, with the place of its value.
+type Found = Vec<(Range<usize>, usize)>;
 
 impl Needles {
     /// Values shorter than a [`Secret`](crate::Secret) may be are never found.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut spellings: Vec<(Wiped, usize)> = Vec::new();
-        for (place, value) in values.into_iter().enumerate() {
+        let values: Vec<_> = values.into_iter().collect();
+        for (place, value) in values.iter().enumerate() {
             for spelling in spellings_of(value) {
                 if spelling.len() >= *SECRET_BYTES.start() && !spellings.iter().any(|(known, _)| *known == spelling) {
                     spellings.push((spelling, place));
                 }
             }
         }
-        spellings.sort_by_key(initial);
-        let mut alphabet = Wiped::new(vec![0; 256]);
-        for &byte in spellings.iter().flat_map(|(spelling, _)| spelling.iter()) {
-            alphabet.get_mut(usize::from(fold(byte))).into_iter().for_each(|is_used| *is_used = 1);
-        }
-        Self { groups: Groups::new(spellings.iter().map(|(spelling, _)| &spelling[..])), alphabet, spellings }
+        let groups = Groups::new(spellings.iter().map(|(spelling, _)| &spelling[..]));
+        Self { groups, spellings, outline: Outline::of(&values) }
     }
 
-    /// The most bytes that a match takes up when every byte of a plain value is escaped, or none of an encoded one.
+    /// A match is found across the pieces of a stream if it is no longer than this, as it was sent.
     pub fn reach(&self) -> usize {
-        3 * self.spellings.iter().map(|(spelling, _)| spelling.len()).max().unwrap_or(0)
+        self.outline.reach
     }
 
     /// The place of a value that `text` holds. If there are several, it is the one given first.
     pub fn find(&self, text: &[u8]) -> Option<usize> {
-        self.search(text, true).whole.iter().map(|&(_, place)| place).min()
+        self.search(text).iter().map(|&(_, place)| place).min()
     }
 
-    /// `last` says that no text follows, so that there is no need to look for open matches.
-    pub(crate) fn search(&self, text: &[u8], last: bool) -> Found {
+    pub(crate) fn search(&self, text: &[u8]) -> Found {
         let mut found = Found::default();
         if self.spellings.is_empty() {
             return found;
@@ -100,33 +80,12 @@ impl Needles {
             }
             // A match may begin with an escape, but not with a line break.
             let needed = if is_break { text.get(at.wrapping_sub(1)) } else { Some(&byte) };
-            if needed.is_some_and(|&byte| self.alphabet.get(usize::from(fold(byte))) == Some(&1)) {
+            if needed.is_some_and(|&byte| self.outline.has(fold(byte))) {
                 self.search_before(text, at.saturating_sub(SAMPLED - 1).max(plain_from)..at, &mut found);
             }
             plain_from = at + 1;
         });
-        if !last {
-            self.search_tail(text, &mut found);
-        }
         found
-    }
-
-    /// Finds the open matches that are still too short for sampling.
-    fn search_tail(&self, text: &[u8], found: &mut Found) {
-        for (start, &byte) in text.iter().enumerate().skip(text.len().saturating_sub(TAIL)) {
-            let escaped = match text.get(start..).map(escape::read) {
-                Some(Unit::Byte(escaped, length)) => (length > 1).then_some(escaped),
-                _ => {
-                    found.open = Some(found.open.map_or(start, |open| open.min(start)));
-                    None
-                }
-            };
-            for first in std::iter::once(byte).chain(escaped).map(fold) {
-                let [from, to] =
-                    [u8::lt, u8::le].map(|is| self.spellings.partition_point(|it| is(&initial(it), &first)));
-                (from..to).for_each(|index| self.try_at(index, text, start, found));
-            }
-        }
     }
 
     /// Finds the matches that sampling misses, as they begin in the `plain` bytes before an escape or a line break.
@@ -169,51 +128,34 @@ impl Needles {
 
     fn try_at(&self, index: usize, text: &[u8], start: usize, found: &mut Found) {
         let (Some((spelling, place)), Some(text)) = (self.spellings.get(index), text.get(start..)) else { return };
-        let earliest = |known: &mut Option<usize>| *known = Some(known.map_or(start, |known| known.min(start)));
         // A value may hold what looks like an escape, so it is also compared as it stands.
         let as_it_stands = |text: &[u8]| text.first().map_or(Unit::Short, |&byte| Unit::Byte(byte, 1));
-        let differs_at_once =
-            |(&wanted, &byte): (&u8, &u8)| !escape::leads(byte) && byte >= b' ' && fold(wanted) != fold(byte);
-        if !text.first().is_some_and(|&byte| escape::leads(byte))
-            && spelling.get(1).zip(text.get(1)).is_some_and(differs_at_once)
-        {
-            return;
-        }
-        for comparison in [compare(spelling, text, as_it_stands), compare(spelling, text, escape::read)] {
-            match comparison {
-                Comparison::Differs => {}
-                Comparison::Whole(length) => found.whole.push((start..start + length, *place)),
-                Comparison::Open(matched) => {
-                    earliest(&mut found.open);
-                    if matched > SLIGHT_BYTES {
-                        earliest(&mut found.likely);
-                    }
-                }
-            }
-        }
+        let lengths = [compare(spelling, text, as_it_stands), compare(spelling, text, escape::read)];
+        found.extend(lengths.into_iter().flatten().map(|length| (start..start + length, *place)));
     }
 }
 
-fn compare(spelling: &[u8], text: &[u8], read: impl Fn(&[u8]) -> Unit) -> Comparison {
-    let mut at = 0;
-    for (matched, &wanted) in spelling.iter().enumerate() {
+/// How many bytes of `text` the spelling takes up, if the text begins with it.
+fn compare(spelling: &[u8], text: &[u8], read: impl Fn(&[u8]) -> Unit) -> Option<usize> {
+    let (mut at, mut difference) = (0, 0);
+    for (index, &wanted) in spelling.iter().enumerate() {
         // One line break may come between two bytes. An empty line, as ends a server-sent event, ends the match.
-        let mut breaks: &[u8] = if matched == 0 { b"" } else { b"\r\n" };
-        loop {
-            let Some(Unit::Byte(byte, length)) = text.get(at..).map(&read) else { return Comparison::Open(matched) };
+        let mut breaks: &[u8] = if index == 0 { b"" } else { b"\r\n" };
+        let byte = loop {
+            let Unit::Byte(byte, length) = read(text.get(at..)?) else { return None };
             at += length;
-            if fold(byte) == fold(wanted) {
-                break;
+            if !matches!(byte, b'\r' | b'\n') {
+                break byte;
             }
-            let Some(used) = breaks.iter().position(|&allowed| allowed == byte) else { return Comparison::Differs };
-            breaks = breaks.get(used + 1..).unwrap_or_default();
+            breaks = breaks.get(breaks.iter().position(|&allowed| allowed == byte)? + 1..)?;
+        };
+        // A sender can repeat a guess until the time shows where the comparison stopped.
+        difference = black_box(difference | (fold(byte) ^ fold(wanted)));
+        if index < SAMPLED && difference != 0 {
+            return None;
         }
     }
-    Comparison::Whole(at)
-}
-
-fn initial((spelling, _): &(Wiped, usize)) -> u8 {
-    spelling.first().copied().map_or(0, fold)
+    (difference == 0).then_some(at)
 }
 
 fn spellings_of(value: &[u8]) -> Vec<Wiped> {

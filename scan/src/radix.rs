@@ -103,8 +103,16 @@ fn decode_hex(digits: &[u8]) -> Vec<u8> {
 
 /// The length of the unfinished word that `text` ends in: digits, escapes, and the breaks between wrapped lines.
 pub(crate) fn last_word(text: &[u8]) -> usize {
-    let in_word = |&&byte: &&u8| is_base64(byte) || b"%\\&#;.~".contains(&byte);
-    let line = |text: &[u8]| text.iter().rev().take_while(in_word).count();
+    last_run(text, is_in_word)
+}
+
+pub(crate) fn is_in_word(byte: u8) -> bool {
+    is_base64(byte) || matches!(byte, b'%' | b'\\' | b'&' | b'#' | b';' | b'.' | b'~')
+}
+
+/// The same for a word of any alphabet.
+pub(crate) fn last_run(text: &[u8], is_in_word: impl Fn(u8) -> bool) -> usize {
+    let line = |text: &[u8]| text.iter().rev().take_while(|&&byte| is_in_word(byte)).count();
     let mut rest = text.split_at(text.len() - line(text)).0;
     while let [before @ .., b'\r', b'\n'] | [before @ .., b'\n' | b'\r'] = rest {
         match line(before) {

@@ -98,13 +98,12 @@ impl Scanner {
 
     fn look(&mut self, last: bool) -> Result<(), Hit> {
         let (window, end) = (&self.window, self.window.len());
-        let found = self.sought.needles.search(window, last);
         let reading = Reading { is_cut: self.is_cut, goes_on: !last, is_form: self.is_form, ignore_case: false };
-        let value = found.whole.iter().map(|&(_, place)| place).min();
-        if let Some(hit) = value.map(Hit::Value).or_else(|| self.sought.find_pattern(window, reading)) {
+        if let Some(hit) = self.sought.find_as(window, reading) {
             return Err(hit);
         }
-        let (mut open, mut likely) = (found.open.unwrap_or(end), found.likely.unwrap_or(end));
+        // A sender should have no value to begin with, so the chance of one does not outlast a pause.
+        let (mut open, mut likely) = (end - self.sought.needles.outline.unfinished(window), end);
         if !last && !self.sought.patterns.is_empty() {
             let reach = end.saturating_sub(MATCH_BYTES);
             let word = radix::last_word(window.split_at(reach).1);
@@ -139,8 +138,9 @@ impl Sieve for Scanner {
         let safe = self.give(self.open);
         // The few bytes more say whether a match begins a word.
         let context = if self.sought.patterns.is_empty() { 0 } else { MATCH_BYTES + 8 };
-        let spent = self.window.len().saturating_sub(context).min(self.open);
-        self.window.drain(..spent);
+        let spent = self.window.len().saturating_sub(context.max(self.sought.needles.reach())).min(self.open);
+        // A new allocation, so that a stream that goes quiet does not keep room for a whole piece.
+        self.window = self.window.split_off(spent);
         self.is_cut |= spent > 0;
         (self.given, self.open, self.likely) = (self.given - spent, self.open - spent, self.likely - spent);
         Ok(safe)

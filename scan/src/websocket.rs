@@ -39,6 +39,11 @@ impl<S: Sieve + Clone> Messages<S> {
         Self { control: sieve.clone(), data: sieve, unread: Vec::new(), frame: None, is_in_message: false }
     }
 
+    /// The memory that an unfinished frame takes up.
+    pub fn buffered(&self) -> usize {
+        self.unread.capacity()
+    }
+
     /// Takes the next bytes of the connection, and gives those to pass on.
     pub fn push(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Stop> {
         self.unread.extend_from_slice(bytes);

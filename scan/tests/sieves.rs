@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use flate2::Compression;
 use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
-use outgate_scan::bounds::{FRAME_BYTES, MATCH_BYTES, SLIGHT_BYTES};
+use outgate_scan::bounds::{FRAME_BYTES, MATCH_BYTES};
 use outgate_scan::websocket::{Messages, Stop};
 use outgate_scan::{Coding, Hit, Needles, Patterns, Scanner, Scrubber, Sieve, Sought};
 use proptest::collection::vec;
@@ -99,8 +99,9 @@ proptest! {
             prop_assert_eq!(&sift(scrubber(), &text, &cuts, false).0, &whole, "{}", spelling);
             let paused = sift(scrubber(), &text, &cuts, true).0;
             prop_assert_eq!(paused.len(), text.len());
-            // An escape takes up to six bytes, and a torn one five more.
-            prop_assert!(paused.iter().zip(&whole).filter(|(a, b)| a != b).count() <= 6 * SLIGHT_BYTES + 5);
+            // A pause frees a short word, or a wrapped line.
+            let freed = paused.iter().zip(&whole).filter(|(a, b)| a != b).count();
+            prop_assert!(freed <= SECRET.len() / 4 || spelling.contains('\n'), "{freed} of {spelling}");
         }
     }
 
@@ -132,7 +133,26 @@ proptest! {
     }
 
     #[test]
-    fn any_value_is_found_wherever_it_stands(value in "[!-~]{8,40}", before in "[ -~]{0,9}", cut in 1..9usize) {
+    fn a_right_guess_fares_as_a_wrong_one(known in 1..SECRET.len() - 3, cuts in vec(1..40usize, 1..6)) {
+        fn lengths(mut sieve: impl Sieve, text: &str, cuts: &[usize]) -> Vec<usize> {
+            let (mut rest, mut seen) = (text.as_bytes(), Vec::new());
+            for &cut in cuts.iter().cycle().take(text.len()) {
+                seen.push(sieve.push(rest.split_off(..cut.min(rest.len())).unwrap()).unwrap().len());
+                seen.push(sieve.pause().len());
+            }
+            seen
+        }
+        // The same shape of text, for a sieve that knows another value.
+        let other = Arc::new(Needles::new([SECRET.chars().rev().collect::<String>().as_bytes()]));
+        let scanner = |needles: &Arc<Needles>| Scanner::new(Sought { needles: needles.clone(), patterns: Vec::new() }, false);
+        for guess in spellings(&SECRET[..known], 1) {
+            prop_assert_eq!(lengths(scrubber(), &guess, &cuts), lengths(Scrubber::new(other.clone()), &guess, &cuts));
+            prop_assert_eq!(lengths(scanner(&SOUGHT.needles), &guess, &cuts), lengths(scanner(&other), &guess, &cuts));
+        }
+    }
+
+    #[test]
+    fn any_value_is_found_wherever_it_stands(value in "[!-~]{8,40}|[a-z0-9:=_-]{8,40}|[a-z][ -~]{7,30}", before in "[ -~]{0,9}", cut in 1..9usize) {
         let needles = Arc::new(Needles::new([value.as_bytes()]));
         let output = sift(Scrubber::new(needles), format!("{before}{value}").as_bytes(), &[cut], false).0;
         prop_assert_eq!(&output[before.len()..], vec![b'*'; value.len()]);
@@ -148,11 +168,12 @@ fn a_finished_event_is_not_kept_back() {
 }
 
 #[test]
-fn a_pause_frees_a_slight_beginning_but_not_a_likely_one() {
+fn a_pause_frees_a_short_word_but_not_a_long_one() {
     let mut sieve = scrubber();
     assert_eq!([sieve.push(b"> Zq").unwrap(), sieve.pause()], [b"> ", b"Zq"]);
-    assert_eq!([sieve.push(b"8/").unwrap(), sieve.pause()], [b"", b""]);
-    assert_eq!(sieve.push(&SECRET.as_bytes()[4..]).unwrap(), vec![b'*'; SECRET.len() - 2]);
+    assert_eq!([sieve.push(b"8/can").unwrap(), sieve.pause()], [b"", b""]);
+    assert_eq!(sieve.push(&SECRET.as_bytes()[7..]).unwrap(), b"");
+    assert_eq!(sieve.finish().unwrap(), vec![b'*'; SECRET.len() - 2]);
 }
 
 #[test]

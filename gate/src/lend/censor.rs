@@ -45,10 +45,11 @@ fn censor(sought: &Sought, text: &mut String) -> bool {
         *text = REDACTED.to_owned();
         return true;
     }
-    // What was cut off may have been the rest of a match.
+    // What was cut off may have been the rest of a match. The last word goes whether or not it begins one, since the
+    // workload reads its denials.
     let Some(start) = text.strip_suffix(CLIPPED) else { return false };
     let mut scanner = Scanner::new(sought.clone(), true);
-    let safe = scanner.push(start.as_bytes()).map_or(0, |safe| safe.len() + scanner.pause().len());
+    let safe = scanner.push(start.as_bytes()).map_or(0, |safe| safe.len());
     let is_shortened = safe < start.len();
     text.truncate(text.floor_char_boundary(safe));
     text.push(CLIPPED);

@@ -162,3 +162,72 @@ fn explain_and_check_agree_with_the_proxy() {
     let checked = lab.run(&["check", "outgate.yaml"]).exits(0);
     assert!((checked.stdout + &checked.stderr).contains("this rule has no effect"));
 }
+
+/// Several capabilities on one host.
+fn several(origin: &Origin, capabilities: &[&str]) -> String {
+    origin.on(github);
+    let place = format!("host: {}, ports: [{}], addresses: [127.0.0.0/8]", origin.name, origin.port());
+    let each = capabilities.iter().map(|keys| format!("    - {{type: source_control, {place}, {keys}}}\n"));
+    format!("version: 1\nidentity:\n  capabilities:\n{}", each.collect::<String>())
+}
+
+#[test]
+fn a_credential_serves_only_the_capabilities_that_name_it() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let capabilities = [
+        "repository: acme/site, actions: [], credential: one",
+        "repository: acme/site, actions: [create_pull_request]",
+        "repository: acme/vault, actions: [], credential: two",
+    ];
+    let credentials = "  credentials: [{name: one, source: {env: ONE}}, {name: two, source: {env: TWO}}]\n";
+    let [one, two] = ["1", "2"].map(|digit| format!("outgate_{}", digit.repeat(40)));
+    let launch = lab.launch(&(several(&origin, &capabilities) + credentials));
+    let launch = launch.env("ONE", "first-value").env("TWO", "second-value");
+    let outgate = launch.env("OUTGATE_PLACEHOLDER_ONE", &one).env("OUTGATE_PLACEHOLDER_TWO", &two).start();
+    let ask = |request: Request, key: &str| outgate.https(&origin).ask(request.header("Authorization", key));
+
+    ask(origin.get("/repos/acme/vault/pulls"), &one).assert_denied("credential_misplaced");
+    ask(pull(&origin), &one).assert_denied("credential_misplaced");
+    assert!(origin.seen().is_empty());
+
+    for (name, placeholder, real) in [("site", &one, "first-value"), ("vault", &two, "second-value")] {
+        ask(origin.get(&format!("/repos/acme/{name}/pulls")), placeholder).assert_status(200);
+        assert_eq!(origin.last().headers.get("authorization"), Some(real));
+    }
+}
+
+#[test]
+fn a_held_branch_waits_even_when_it_is_pushed_with_another() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let free = "repository: acme/site, actions: [push_branch]";
+    let held = format!("{free}, branches: [main], require_approval_for: [push_branch]");
+    let outgate = lab.controlled(&several(&origin, &[free, &held])).start();
+    let line = format!("{} {} refs/heads/main", "a".repeat(40), "b".repeat(40));
+    let both =
+        String::from_utf8(push("other")).unwrap().replace("0000PACK", &format!("{:04x}{line}0000PACK", line.len() + 4));
+    let request = origin.request("POST", "/acme/site.git/git-receive-pack").body(both);
+
+    lab.answering("reject", || outgate.https(&origin).ask(request)).0.assert_denied("approval_required");
+
+    assert!(origin.seen().is_empty());
+}
+
+#[test]
+fn unfinished_bodies_fill_a_bounded_room_and_give_it_back() {
+    let lab = Lab::new();
+    let origin = lab.https("ok.test");
+    let outgate = lab.serve(&manifest(&origin, USUAL));
+    let head = format!("POST /graphql HTTP/1.1\r\nHost: {}\r\nContent-Length: 1000001\r\n\r\n", origin.authority());
+    let mut wires: Vec<_> = (0..40).map(|_| outgate.https(&origin)).collect();
+
+    // A connection that is refused may close before all is sent.
+    wires.iter_mut().for_each(|wire| _ = wire.try_send([head.as_bytes(), &vec![b' '; 1_000_000]].concat()));
+
+    outgate.event(json!({"reason": "rate_limited", "path": "/graphql"}));
+    drop(wires);
+    let large = json!({"head": "agent/x", "base": "main", "body": "x".repeat(900_000)});
+    let send = || outgate.https(&origin).try_ask(call(&origin, "POST", "site/pulls", large.clone()));
+    outgate_tests::eventually("there is room again", || send().is_ok_and(|response| response.status == 201));
+}

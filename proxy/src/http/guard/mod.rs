@@ -30,6 +30,8 @@ pub(super) struct Guard {
     watch: Watch,
     is_websocket: bool,
     wanted: Option<Wanted>,
+    /// A client that does not would keep a compressed body as it is, as with a `.tar.gz` that is labelled `gzip`.
+    takes_gzip: bool,
     /// What the response's head says must be done to its body.
     coding: Coding,
     trim: Option<Trim>,
@@ -53,9 +55,10 @@ pub(super) async fn request(
     } else if upgrade.is_some() && (watch.has_patterns() || watch.margin().is_some()) {
         return Err(refuse("what follows this upgrade could not be searched for secrets"));
     }
+    let takes_gzip = takes_gzip(&head.headers);
     let wanted = watch.margin().and_then(|margin| {
         let wanted = range::widen(head, margin);
-        ask_for_readable(&mut head.headers, wanted.is_none());
+        ask_for_readable(&mut head.headers, takes_gzip && wanted.is_none());
         wanted
     });
     if !source.is_end_stream() {
@@ -73,7 +76,7 @@ pub(super) async fn request(
         }
         *source = Source::Scanned(Box::new(body));
     }
-    Ok(Some(Box::new(Guard { watch, is_websocket, wanted, coding: Coding::Identity, trim: None })))
+    Ok(Some(Box::new(Guard { watch, is_websocket, wanted, takes_gzip, coding: Coding::Identity, trim: None })))
 }
 
 impl Guard {
@@ -88,19 +91,21 @@ impl Guard {
         if response.extensions().get::<ReasonPhrase>().is_some_and(|it| self.watch.holds_secret(it.as_bytes())) {
             response.extensions_mut().remove::<ReasonPhrase>();
         }
+        self.coding = coding(response.headers());
+        // A compressed length tells how much of an echoed secret a guess beside it repeats, in an answer to HEAD too.
+        if self.coding != Coding::Identity {
+            response.headers_mut().remove(CONTENT_LENGTH);
+        }
         if response.body().is_end_stream() {
             return Ok(());
         }
-        self.coding = coding(response.headers());
         self.trim = range::narrow(response, self.wanted, margin).map_err(fail)?;
         let headers = response.headers_mut();
         match (self.coding, &self.trim) {
             (Coding::Identity, None) => return Ok(()),
             (Coding::Identity, Some(_)) => {}
-            (Coding::Gzip | Coding::Deflate, None) => {
-                headers.remove(CONTENT_ENCODING);
-                headers.remove(CONTENT_LENGTH);
-            }
+            (Coding::Gzip | Coding::Deflate, None) if !self.takes_gzip => return Ok(()),
+            (Coding::Gzip | Coding::Deflate, None) => _ = headers.remove(CONTENT_ENCODING),
             _ => return Err(fail("the response has a coding that was not asked for, and could hide a lent secret")),
         }
         DIGESTS.iter().for_each(|&name| _ = headers.remove(name));
@@ -111,20 +116,32 @@ impl Guard {
         let Some(scrubber) = self.watch.scrubber().filter(|_| !response.body().is_end_stream()) else {
             return response;
         };
-        let (Self { watch, coding, trim, .. }, enveloped) = (self, has_envelopes(response.headers()));
-        response
-            .map(|body| Download::Scrubbed(Box::new(Sifted::scrubbed(body, watch, scrubber, coding, enveloped, trim))))
+        let (Self { watch, coding, trim, takes_gzip, .. }, enveloped) = (self, has_envelopes(response.headers()));
+        response.map(|body| {
+            let sifted = |scrubber| Sifted::scrubbed(body, watch, scrubber, coding, enveloped, trim);
+            let may_change = coding == Coding::Identity || takes_gzip;
+            Download::Scrubbed(Box::new(if may_change {
+                sifted(scrubber)
+            } else {
+                sifted(scrubber.stopping()).verbatim()
+            }))
+        })
     }
+}
+
+fn takes_gzip(headers: &HeaderMap) -> bool {
+    let is_gzip = |offer: &str| {
+        let (name, weight) = offer.split_once(';').unwrap_or((offer, ""));
+        let is_declined = weight.split_once('=').is_some_and(|(_, weight)| weight.trim().parse() == Ok(0.0));
+        name.trim().eq_ignore_ascii_case("gzip") && !is_declined
+    };
+    let offers = headers.get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok());
+    offers.flat_map(|value| value.split(',')).any(is_gzip)
 }
 
 /// Narrows the codings on offer to those that can be undone. A range of a compressed stream cannot.
 fn ask_for_readable(headers: &mut HeaderMap, may_compress: bool) {
-    let offers = headers.get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok());
-    let takes_gzip = offers.flat_map(|value| value.split(',')).any(|offer| offer.trim().starts_with("gzip"));
-    headers.insert(
-        ACCEPT_ENCODING,
-        HeaderValue::from_static(if takes_gzip && may_compress { "gzip" } else { "identity" }),
-    );
+    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(if may_compress { "gzip" } else { "identity" }));
     if has_envelopes(headers) {
         for name in ["grpc-accept-encoding", "connect-accept-encoding"] {
             headers.get_mut(name).into_iter().for_each(|value| *value = HeaderValue::from_static("identity"));
@@ -133,9 +150,10 @@ fn ask_for_readable(headers: &mut HeaderMap, may_compress: bool) {
 }
 
 fn coding(headers: &HeaderMap) -> Coding {
-    let of = |name: &str| Coding::of(headers.get_all(name).iter().map(HeaderValue::as_bytes));
-    let compresses_messages = ["grpc-encoding", "connect-content-encoding"].map(of) != [Coding::Identity; 2];
-    if compresses_messages { Coding::Unreadable } else { of(CONTENT_ENCODING.as_str()) }
+    let values = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
+    let mut of_messages = values("grpc-encoding").chain(values("connect-content-encoding"));
+    let compresses_messages = of_messages.any(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
+    if compresses_messages { Coding::Unreadable } else { Coding::of(values("content-encoding")) }
 }
 
 /// Whether the body is a series of messages with lengths, as in gRPC and Connect.

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use outgate_gate::{Fault, Watch};
+use outgate_gate::{Fault, Room, Watch};
 use outgate_policy::Reason;
 use outgate_scan::{Coding, Hit, Inflater, Scanner, Scrubber, Sieve};
 use tokio::task::coop;
@@ -31,7 +31,7 @@ pub(in crate::http) struct Sifted<B> {
     envelopes: Option<Envelopes>,
     /// Read, and not yet given to the sieve.
     input: Bytes,
-    /// A compressed upload goes out as it came, so it waits here while its content is scanned.
+    /// A compressed body that goes on as it came waits here while its content is scanned.
     originals: Option<Originals>,
     cleared: VecDeque<Bytes>,
     trailers: Option<HeaderMap>,
@@ -42,8 +42,8 @@ pub(in crate::http) struct Sifted<B> {
     has_ended: bool,
 }
 
-#[derive(Default)]
 struct Originals {
+    room: Room,
     /// Each with the length of the content up to its end.
     pieces: VecDeque<(Bytes, u64)>,
     size: usize,
@@ -51,10 +51,16 @@ struct Originals {
     cleared: u64,
 }
 
+impl Originals {
+    fn new(watch: &Watch) -> Self {
+        Self { room: watch.permit().client().room(), pieces: VecDeque::new(), size: 0, decoded: 0, cleared: 0 }
+    }
+}
+
 impl<B: Body<Data = Bytes, Error = Stop> + Unpin> Sifted<B> {
     pub(super) fn scanned(body: B, watch: Watch, scanner: Scanner, coding: Coding, enveloped: bool) -> Self {
         let sifted = Self::new(body, watch, Box::new(scanner), coding, enveloped);
-        Self { is_upload: true, originals: sifted.inflater.is_some().then(Originals::default), ..sifted }
+        Self { is_upload: true, originals: sifted.inflater.is_some().then(|| Originals::new(&sifted.watch)), ..sifted }
     }
 
     /// A compressed response is passed on decoded.
@@ -71,6 +77,11 @@ impl<B: Body<Data = Bytes, Error = Stop> + Unpin> Sifted<B> {
             Some(Trim { skip, length }) => Self { skip, left: Some(length), ..sifted },
             None => Self { left: sifted.left.filter(|_| sifted.inflater.is_none()), ..sifted },
         }
+    }
+
+    /// Passes a compressed response on as it came. Its scrubber must be one that stops.
+    pub(super) fn verbatim(self) -> Self {
+        Self { originals: Some(Originals::new(&self.watch)), ..self }
     }
 
     fn new(body: B, watch: Watch, sieve: Box<dyn Sieve + Send + Sync>, coding: Coding, enveloped: bool) -> Self {
@@ -124,9 +135,9 @@ impl<B: Body<Data = Bytes, Error = Stop> + Unpin> Sifted<B> {
         })
     }
 
-    /// Ready if a pause has let some bytes go. Whoever states an upload's length is not waiting for an answer.
+    /// Ready if a pause has let some bytes go. Whoever states a body's length is not waiting for an answer.
     fn poll_pause(&mut self, cx: &mut Context) -> Poll<()> {
-        if self.sieve.held() == 0 || (self.is_upload && self.left.is_some()) {
+        if self.sieve.held() == 0 || self.left.is_some() {
             return Poll::Pending;
         }
         ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(SIFT_PAUSE))).as_mut().poll(cx));
@@ -164,9 +175,12 @@ impl<B: Body<Data = Bytes, Error = Stop> + Unpin> Sifted<B> {
             }
             self.clear(safe);
             if rest.is_empty() {
-                return Ok(());
+                break;
             }
         }
+        let Some(Originals { room, pieces, size, .. }) = &mut self.originals else { return Ok(()) };
+        let fits = room.resize(*size + pieces.capacity() * size_of::<(Bytes, u64)>());
+        fits.map_err(|full| self.watch.cut(Reason::RateLimited, full.to_string()).into())
     }
 
     fn finish(&mut self, mut trailers: Option<HeaderMap>) -> Result<(), Stop> {
@@ -204,7 +218,9 @@ impl<B: Body<Data = Bytes, Error = Stop> + Unpin> Sifted<B> {
     }
 
     fn caught(&self, hit: &Hit) -> Stop {
-        self.watch.caught(hit, "the body").into()
+        let part =
+            if self.is_upload { "the body" } else { "the response, whose compression the client did not ask for," };
+        self.watch.caught(hit, part).into()
     }
 
     fn unreadable(&self, error: &io::Error) -> Stop {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outgate_gate::{Cut, Fault, Watch};
+use outgate_gate::{Cut, Fault, Room, Watch};
 use outgate_policy::Reason;
 use outgate_scan::Sieve;
 use outgate_scan::websocket::{Messages, Stop};
@@ -53,6 +53,7 @@ async fn flow(
     charge: impl Fn(u64) -> Result<(), Cut>,
 ) -> Result<(), Cut> {
     let (mut messages, mut buffer) = (sieve.map(Messages::new), Vec::with_capacity(RELAY_BYTES));
+    let mut room = watch.permit().client().room();
     // A WebSocket has a close frame of its own, so a peer can tell a broken connection from a finished one.
     while let Ok(1..) = from.read_buf(&mut buffer).await {
         *moved.lock() = Instant::now();
@@ -63,11 +64,16 @@ async fn flow(
                     watch.cut(Reason::ProtocolNotAllowed, "a WebSocket frame cannot be read".to_owned())
                 }
             })?;
+        let size = messages.as_ref().map_or(0, Messages::buffered);
+        let resize =
+            |room: &mut Room, size| room.resize(size).map_err(|full| watch.cut(Reason::RateLimited, full.to_string()));
+        resize(&mut room, size + sifted.as_ref().map_or(0, Vec::len))?;
         let bytes = sifted.as_ref().unwrap_or(&buffer);
         charge(bytes.len() as u64)?;
         if to.write_all(bytes).await.is_err() || to.flush().await.is_err() {
             break;
         }
+        resize(&mut room, size)?;
         buffer.clear();
     }
     let _already_gone = to.shutdown().await;

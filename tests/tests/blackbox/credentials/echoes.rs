@@ -72,7 +72,7 @@ fn a_stream_is_scrubbed_across_chunks_and_compression_without_being_held_back() 
         let outgate = lend(&lab, &origin);
         let mut client = outgate.http2(&origin);
 
-        let (upload, response) = client.open(bearer(origin.get("/")));
+        let (upload, response) = client.open(bearer(origin.get("/")).header("Accept-Encoding", "gzip"));
         drop(upload);
         let (head, mut body) = response().unwrap();
 
@@ -109,6 +109,29 @@ fn only_codings_that_can_be_read_are_asked_for_or_passed_on() {
 
     assert_eq!(ask(&other, "/br").body, gzip(CANARY));
     assert_eq!(other.last().headers.all("accept-encoding"), ["br, gzip"]);
+}
+
+#[test]
+fn a_label_that_the_client_did_not_ask_for_leaves_the_bytes_as_they_are() {
+    Door::each_of(TLS_DOORS, |door, lab, origin| {
+        let archive = gzip((0..200_000u32).map(|n| (n.wrapping_mul(n) >> 9) as u8).collect::<Vec<_>>());
+        let served = archive.clone();
+        origin.on(move |request| match request.path() {
+            "/a.tar.gz" => Response::ok(served.clone()).header("Content-Encoding", "gzip"),
+            "/echo" => Response::ok(gzip(CANARY)).header("Content-Encoding", "gzip"),
+            _ => Response::ok(CANARY).header("Content-Encoding", "UTF-8"),
+        });
+        let outgate = lend(lab, origin);
+
+        for offer in ["identity", "gzip;q=0"] {
+            let response = door.ask(&outgate, origin, origin.get("/a.tar.gz").header("Accept-Encoding", offer));
+            assert!(response.body == archive && response.headers.get("content-encoding") == Some("gzip"));
+        }
+        assert_eq!(door.ask(&outgate, origin, origin.get("/text")).text(), masked());
+        assert!(door.try_ask(&outgate, origin, origin.get("/echo")).is_err());
+        outgate.event(json!({"reason": "secret_detected", "credential": "api-key"}));
+        assert_eq!(door.ask(&outgate, origin, origin.request("HEAD", "/echo")).headers.get("content-length"), None);
+    });
 }
 
 #[test]

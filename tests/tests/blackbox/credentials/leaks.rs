@@ -75,6 +75,20 @@ fn a_secret_stays_out_of_denials_for_other_reasons() {
 }
 
 #[test]
+fn a_denial_does_not_tell_a_right_guess_from_a_wrong_one() {
+    let shown = |guess: &str| {
+        let lab = Lab::new();
+        let origin = lab.http("ok.test");
+        let outgate = launch(&lab, &lending(&[origin.rule("paths: [/open]")], "")).start();
+        // The event's path is cut where the guess ends.
+        outgate.ask(origin.get(&format!("/{}{guess}more", ",".repeat(1023 - guess.len()))));
+        outgate.event(json!({"reason": "path_not_allowed"}))["path"].as_str().unwrap().to_owned()
+    };
+    let right = shown("canary-7");
+    assert!(right.ends_with(",…") && right == shown("canary-8"), "{right}");
+}
+
+#[test]
 fn a_rule_receives_the_classes_that_it_lists_but_never_a_lent_value() {
     let lab = Lab::new();
     let (crm, vault) = (lab.https("crm.test"), lab.https("vault.test"));
