@@ -137,7 +137,9 @@ impl Answer {
             address: question.address,
             ..Answer::default()
         };
-        match policy.judge(question, Timestamp::now()) {
+        // As at the doors, nothing is resolved for what is denied without its address.
+        let (now, unresolved) = (Timestamp::now(), Question { address: None, ..*question });
+        match policy.judge(&unresolved, now).and_then(|_| policy.judge(question, now)) {
             Ok(grant) => {
                 let rule = policy.rule(grant.rule);
                 answer.decision = Decision::Allow;
