@@ -15,6 +15,12 @@ macro_rules! reasons {
         }
 
         impl Reason {
+    /// Whether an allow rule can mend a denial for this reason.
+    pub fn is_mendable(self) -> bool {
+        use Reason::*;
+        matches!(self, HostNotAllowed | PortNotAllowed | MethodNotAllowed | PathNotAllowed | ProtocolNotAllowed | PrivateAddress | RedirectBlocked)
+    }
+
             pub const ALL: [Reason; [$($code),*].len()] = [$(Reason::$variant),*];
 
             pub fn as_str(self) -> &'static str {
@@ -61,6 +67,12 @@ reasons! {
 }
 
 impl Reason {
+    /// Whether an allow rule can mend a denial for this reason.
+    pub fn is_mendable(self) -> bool {
+        use Reason::*;
+        matches!(self, HostNotAllowed | PortNotAllowed | MethodNotAllowed | PathNotAllowed | ProtocolNotAllowed | PrivateAddress | RedirectBlocked)
+    }
+
     pub fn parse(code: &str) -> Option<Reason> {
         Reason::ALL.into_iter().find(|reason| reason.as_str() == code)
     }
