@@ -10,7 +10,8 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=link-order.txt");
     let variable = |name| env::var(name).unwrap_or_default();
     // The default linkers read such a script. Some that people choose, such as mold, do not.
-    let is_default_linker = variable("RUSTC_LINKER").is_empty() && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
+    let is_default_linker =
+        variable("RUSTC_LINKER").is_empty() && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
     if variable("CARGO_CFG_TARGET_OS") != "linux" || variable("PROFILE") != "release" || !is_default_linker {
         return Ok(());
     }

@@ -115,21 +115,6 @@ impl Event {
     }
 }
 
-/// Whether an allow rule can mend a denial for this reason.
-pub(crate) fn is_mendable(reason: Reason) -> bool {
-    use Reason::*;
-    matches!(
-        reason,
-        HostNotAllowed
-            | PortNotAllowed
-            | MethodNotAllowed
-            | PathNotAllowed
-            | ProtocolNotAllowed
-            | PrivateAddress
-            | RedirectBlocked
-    )
-}
-
 /// Adds to a count. The figures come from a file, so they may be anything.
 pub(crate) fn add(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);

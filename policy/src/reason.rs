@@ -15,12 +15,6 @@ macro_rules! reasons {
         }
 
         impl Reason {
-    /// Whether an allow rule can mend a denial for this reason.
-    pub fn is_mendable(self) -> bool {
-        use Reason::*;
-        matches!(self, HostNotAllowed | PortNotAllowed | MethodNotAllowed | PathNotAllowed | ProtocolNotAllowed | PrivateAddress | RedirectBlocked)
-    }
-
             pub const ALL: [Reason; [$($code),*].len()] = [$(Reason::$variant),*];
 
             pub fn as_str(self) -> &'static str {
@@ -70,7 +64,16 @@ impl Reason {
     /// Whether an allow rule can mend a denial for this reason.
     pub fn is_mendable(self) -> bool {
         use Reason::*;
-        matches!(self, HostNotAllowed | PortNotAllowed | MethodNotAllowed | PathNotAllowed | ProtocolNotAllowed | PrivateAddress | RedirectBlocked)
+        matches!(
+            self,
+            HostNotAllowed
+                | PortNotAllowed
+                | MethodNotAllowed
+                | PathNotAllowed
+                | ProtocolNotAllowed
+                | PrivateAddress
+                | RedirectBlocked
+        )
     }
 
     pub fn parse(code: &str) -> Option<Reason> {

@@ -11,18 +11,8 @@ const TCP_PORTS: [u16; 19] =
 /// One line of YAML for `network.allow`, or `None` where no rule would help or none should be written.
 pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
     use Reason::*;
-    let mendable = matches!(
-        reason,
-        HostNotAllowed
-            | PortNotAllowed
-            | MethodNotAllowed
-            | PathNotAllowed
-            | ProtocolNotAllowed
-            | PrivateAddress
-            | RedirectBlocked
-    );
     let class = question.destination().map(AddressClass::of);
-    if !mendable || class == Some(AddressClass::Metadata) {
+    if !reason.is_mendable() || class == Some(AddressClass::Metadata) {
         return None;
     }
 

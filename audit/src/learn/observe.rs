@@ -10,7 +10,7 @@ use super::limits::Limits;
 use super::paths::Paths;
 use super::{Learner, presets};
 use crate::bounds::{LEARN_ENTRIES, LEARN_PATHS, REPORT_ROWS};
-use crate::meaning::{add, is_mendable};
+use crate::meaning::add;
 use crate::signs::Threat;
 use crate::{Decision, Event, Kind};
 
@@ -81,7 +81,7 @@ impl Learner<'_> {
             }
             // A limit that was reached, or a run that had ended, says nothing against the work itself.
             (_, Some(Reason::RateLimited | Reason::BudgetExhausted | Reason::Expired | Reason::Revoked)) => {}
-            (_, Some(reason)) if !is_mendable(reason) => return Err(reason.as_str()),
+            (_, Some(reason)) if !reason.is_mendable() => return Err(reason.as_str()),
             _ => {}
         }
         let is_internal = class.is_some_and(|class| class != AddressClass::Public) && host.to_string() != HOST_ALIAS;
@@ -96,7 +96,7 @@ impl Learner<'_> {
                 return Err("denied for a limit, or for a query, body or header that the log leaves out");
             }
             Ok(_) => return Ok(()),
-            Err(denial) if !is_mendable(denial.reason) => return Err(denial.reason.as_str()),
+            Err(denial) if !denial.reason.is_mendable() => return Err(denial.reason.as_str()),
             Err(_) => {}
         }
         if event.reason == Some(Reason::ProtocolNotAllowed) && event.suggestion.is_none() && event.method.is_none() {

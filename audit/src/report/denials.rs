@@ -10,7 +10,6 @@ use serde::Serialize;
 
 use super::{Span, asked, sample};
 use crate::bounds::{REPORT_EXAMPLE_CHARS, REPORT_GROUPS};
-use crate::meaning::is_mendable;
 use crate::signs::{Signs, Threat, domain_of};
 use crate::text::short;
 use crate::{Decision, Event, Kind};
@@ -99,7 +98,7 @@ impl<'a> Denials<'a> {
         if let Some(policy) = self.policy.filter(|_| facts.now_allowed != Some(false)) {
             // The manifest that denied it still does, even where the cause was a query, which the log leaves out.
             let may_differ = event.manifest_sha256.as_deref() != Some(policy.sha256());
-            let is_rule = event.reason.is_some_and(|reason| is_mendable(reason) || reason == Reason::DeniedByRule);
+            let is_rule = event.reason.is_some_and(|reason| reason.is_mendable() || reason == Reason::DeniedByRule);
             facts.now_allowed = Some(may_differ && is_rule && matches!(event.replay(policy), Some(Ok(_))));
         }
     }
