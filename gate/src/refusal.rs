@@ -119,6 +119,11 @@ impl Fault {
         }
     }
 
+    /// EMFILE and ENFILE, which have the same numbers on every Unix and no `ErrorKind`.
+    pub fn is_out_of_files(error: &io::Error) -> bool {
+        matches!(error.raw_os_error(), Some(23 | 24))
+    }
+
     pub fn because(self, detail: impl Display) -> Failure {
         Failure { fault: self, detail: detail.to_string() }
     }
@@ -126,10 +131,8 @@ impl Fault {
 
 impl Failure {
     pub(crate) fn of_dial(error: &io::Error) -> Self {
-        /// EMFILE and ENFILE, which have the same numbers on every Unix and no `ErrorKind`.
-        const OUT_OF_FILES: [Option<i32>; 2] = [Some(24), Some(23)];
         let fault = match error.kind() {
-            _ if OUT_OF_FILES.contains(&error.raw_os_error()) => Fault::Overloaded,
+            _ if Fault::is_out_of_files(error) => Fault::Overloaded,
             io::ErrorKind::ConnectionRefused => Fault::ConnectionRefused,
             io::ErrorKind::TimedOut => Fault::ConnectionTimeout,
             io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof => Fault::ConnectionTerminated,

@@ -5,6 +5,7 @@ mod folder;
 mod front;
 mod truststore;
 
+use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -32,7 +33,7 @@ pub(crate) struct Tls {
     extra_roots: Vec<CertificateDer<'static>>,
     authority: Mutex<Option<Arc<Authority>>>,
     /// By `Offer`.
-    connectors: OnceLock<Result<[TlsConnector; 2], rustls::Error>>,
+    connectors: OnceLock<[TlsConnector; 2]>,
 }
 
 /// The HTTP versions offered to an origin.
@@ -46,6 +47,8 @@ pub(crate) enum Offer {
 pub enum TlsError {
     #[error("{path}: {problem}")]
     File { path: PathBuf, problem: String },
+    #[error("no file descriptor is left to read the system's root certificates with")]
+    OutOfFiles,
     #[error("cannot make a certificate: {0}")]
     Certificate(#[from] rcgen::Error),
     #[error(transparent)]
@@ -65,7 +68,7 @@ impl Tls {
         if let Some(authority) = &*slot {
             return Ok(Arc::clone(authority));
         }
-        Ok(Arc::clone(slot.insert(Arc::new(self.folder.open(&self.roots())?))))
+        Ok(Arc::clone(slot.insert(Arc::new(self.folder.open(&self.roots()?)?))))
     }
 
     /// Takes the client's handshake as `target`. Also says whether the client chose HTTP/2.
@@ -86,11 +89,10 @@ impl Tls {
         origin: Stream,
         offer: Offer,
     ) -> Result<Option<(Stream, bool)>, Failure> {
-        let [http1, both] = self
-            .connectors
-            .get_or_init(|| self.connectors())
-            .as_ref()
-            .map_err(|error| Fault::Internal.because(error))?;
+        let [http1, both] = self.connectors().map_err(|error| match error {
+            TlsError::OutOfFiles => Fault::Overloaded.because(error),
+            _ => Fault::Internal.because(error),
+        })?;
         let name =
             server_name(&target.host).ok_or_else(|| Fault::TlsProtocol.because("no certificate can hold this name"))?;
         let handshake = if offer == Offer::Both { both } else { http1 }.connect(name, origin);
@@ -112,24 +114,32 @@ impl Tls {
         }
     }
 
-    fn roots(&self) -> Vec<CertificateDer<'static>> {
-        let mut roots = rustls_native_certs::load_native_certs().certs;
-        roots.extend_from_slice(&self.extra_roots);
-        roots
+    /// A file that cannot be read is passed over, unless the cause will pass: what is read here is kept for good.
+    fn roots(&self) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+        let rustls_native_certs::CertificateResult { mut certs, errors, .. } = rustls_native_certs::load_native_certs();
+        if errors.iter().filter_map(|error| error.source()?.downcast_ref()).any(Fault::is_out_of_files) {
+            return Err(TlsError::OutOfFiles);
+        }
+        certs.extend_from_slice(&self.extra_roots);
+        Ok(certs)
     }
 
-    fn connectors(&self) -> Result<[TlsConnector; 2], rustls::Error> {
+    fn connectors(&self) -> Result<&[TlsConnector; 2], TlsError> {
+        if let Some(connectors) = self.connectors.get() {
+            return Ok(connectors);
+        }
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.roots());
+        roots.add_parsable_certificates(self.roots()?);
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        Ok([&[HTTP1][..], &[H2, HTTP1]].map(|protocols| {
+        let connectors = [&[HTTP1][..], &[H2, HTTP1]].map(|protocols| {
             let mut config = config.clone();
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
             TlsConnector::from(Arc::new(config))
-        }))
+        });
+        Ok(self.connectors.get_or_init(|| connectors))
     }
 
     fn client_failure(&self, error: &io::Error) -> Failure {
