@@ -11,6 +11,7 @@ use outgate_policy::{Denial, Handling, Host, Name, Policy, Question, Reason, Req
 use crate::bounds::DIAL_ADDRESSES;
 use crate::cache::Answer;
 use crate::client::{Client, Pass, explained};
+use crate::clock;
 use crate::meter::{Over, Slot};
 use crate::permit::Permit;
 use crate::refusal::{Fault, Refusal};
@@ -37,7 +38,7 @@ pub struct HttpAttempt<'a> {
 impl Client {
     pub async fn admit(&self, attempt: Attempt<'_>) -> Result<Permit, Refusal> {
         let reviews = self.tenant.reviews.load(SeqCst);
-        let (live, now, question) = (self.tenant.live.load_full(), Timestamp::now(), attempt.question());
+        let (live, now, question) = (self.tenant.live.load_full(), clock::now(), attempt.question());
         let event = || attempt.event(Some(&live.policy));
         self.check_log(event)?;
         let pass = self.judge(&live, &question, now).map_err(|denial| self.deny(&live, &question, denial, event()))?;
@@ -80,7 +81,7 @@ impl Client {
 
     /// Whether the verdict on this request depends on its body, which the caller must then read and supply.
     pub fn needs_body(&self, attempt: Attempt) -> bool {
-        self.tenant.live.load().policy.judge(&attempt.question(), Timestamp::now()).is_ok_and(|grant| grant.needs_body)
+        self.tenant.live.load().policy.judge(&attempt.question(), clock::now()).is_ok_and(|grant| grant.needs_body)
     }
 
     fn take_limits(&self, live: &Live, attempt: Attempt, pass: Pass) -> Result<[Option<Slot>; 2], Over> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const CONNECTIONS: usize = 32_768;
 /// The pause after a connection could not be accepted.
 pub const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A clock that is set back by more than this draws a warning.
+pub const CLOCK_SLIP: Duration = Duration::from_secs(5);
 /// Distinct recent denials that a tenant keeps for `outgate.internal/denials`.
 pub const RECENT_DENIALS: usize = 128;
 

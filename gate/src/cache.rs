@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::bounds::{CACHED_NAMES, QUERIES_PER_TENANT, RESOLVE_GRACE, RESOLVE_TOTAL, RESOLVES_PER_TENANT, TTL_ABSENT};
 use crate::client::Client;
+use crate::clock;
 use crate::refusal::{Failure, Fault};
 
 pub(crate) struct Cache {
@@ -109,7 +110,7 @@ impl Client {
             }
             self.gate.metrics().count_fetch();
             let is_denied = |alias: &Name| {
-                let verdict = self.tenant.policy().judge_alias(alias, None, jiff::Timestamp::now());
+                let verdict = self.tenant.policy().judge_alias(alias, None, clock::now());
                 verdict.is_err_and(|denial| !self.tolerates(denial.reason))
             };
             Ok(cache.insert(name, record_type, self.gate.resolver.fetch(name, record_type, is_denied).await?))

@@ -6,12 +6,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use jiff::Timestamp;
 use outgate_policy::{Handling, Host, Name, Question, Target};
 use parking_lot::Mutex;
 
 use crate::bounds::{GIVEN_ADDRESSES, GIVEN_NAMES};
 use crate::client::Client;
+use crate::clock;
 
 /// What a captured connection is most likely for.
 pub struct Captured {
@@ -54,7 +54,7 @@ pub(crate) fn stand_in(name: &Name) -> IpAddr {
 
 impl Client {
     pub fn captured(&self, destination: SocketAddr) -> Captured {
-        let (live, now, address) = (self.tenant.live.load(), Timestamp::now(), destination.ip().to_canonical());
+        let (live, now, address) = (self.tenant.live.load(), clock::now(), destination.ip().to_canonical());
         let candidate = |host| {
             let target = Target { host, port: destination.port() };
             let question = Question::to(&target);

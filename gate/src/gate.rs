@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use outgate_audit::{Event, Log};
 
 use crate::chain::UpstreamProxy;
+use crate::clock;
 use crate::lend::Prepared;
 use crate::metrics::Metrics;
 use crate::own::OwnAddresses;
@@ -48,6 +49,7 @@ impl Gate {
 
     /// A gate with no tenant yet, which admits nobody.
     pub fn new(settings: Settings, resolver: Resolver, log: Arc<Log>) -> prometheus::Result<Arc<Self>> {
+        clock::tick();
         let metrics = Metrics::new(settings.report_only)?;
         Ok(Arc::new(Self { settings, resolver, directory: ArcSwap::default(), seats: Seats::default(), log, metrics }))
     }
@@ -93,7 +95,7 @@ impl Gate {
     /// Ends the connections whose time is up, and notices a log that blocks.
     pub fn tick(&self) {
         self.log.check();
-        let now = Timestamp::now();
+        let now = clock::tick();
         self.directory.load().tenants.values().for_each(|tenant| tenant.tick(now));
     }
 

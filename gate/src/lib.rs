@@ -10,6 +10,7 @@ mod cache;
 mod capture;
 mod chain;
 mod client;
+mod clock;
 mod dial;
 mod gate;
 mod lend;

@@ -16,6 +16,7 @@ use crate::bounds::TTL_ABSENT;
 use crate::cache::Answer;
 use crate::capture::stand_in;
 use crate::client::{Client, Pass, explained};
+use crate::clock;
 use crate::refusal::{Cause, Fault, Refusal};
 use crate::tenant::Live;
 
@@ -60,7 +61,7 @@ impl Lookup {
 impl Client {
     /// The reply, if it needs nothing from upstream. Otherwise [`Client::look_up`] has it.
     pub fn look_up_cached(&self, lookup: &Lookup) -> Option<Reply> {
-        let (live, now, instant) = (self.tenant.live.load(), Timestamp::now(), Instant::now());
+        let (live, now, instant) = (self.tenant.live.load(), clock::now(), Instant::now());
         match self.judge_lookup(&live, lookup, now) {
             Ok((name, pass)) => {
                 let answer = self.tenant.cache.get(name, lookup.record_type, instant)?;
@@ -72,7 +73,7 @@ impl Client {
 
     pub async fn look_up(&self, lookup: &Lookup) -> Reply {
         let live = self.tenant.live.load_full();
-        let (name, pass) = match self.judge_lookup(&live, lookup, Timestamp::now()) {
+        let (name, pass) = match self.judge_lookup(&live, lookup, clock::now()) {
             Ok(judged) => judged,
             Err(reply) => return reply,
         };
@@ -81,7 +82,7 @@ impl Client {
             return self.refuse(Fault::Overloaded, Event { detail, ..lookup.event() }).into();
         };
         match self.resolve(name, lookup.record_type).await {
-            Ok(answer) => self.reply(&live, lookup, pass, &answer, Timestamp::now(), Instant::now()),
+            Ok(answer) => self.reply(&live, lookup, pass, &answer, clock::now(), Instant::now()),
             Err(failure) => self.refuse(failure.fault, Event { detail: Some(failure.detail), ..lookup.event() }).into(),
         }
     }

@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use jiff::Timestamp;
 use outgate_audit::{Event, clipped};
 use outgate_policy::{Handling, Host, Policy, Question, Reason, Redirects, Target, Wire};
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use tokio::net::TcpStream;
 use crate::admit::{Attempt, HttpAttempt};
 use crate::chain::UpstreamProxy;
 use crate::client::{Client, explained};
+use crate::clock;
 use crate::dial;
 use crate::refusal::{Cause, Failure, Refusal};
 use crate::ticket::{Asked, Stage, State, Terms, Ticket};
@@ -144,7 +144,7 @@ impl Permit {
         let mut state = self.0.state.lock();
         state.wire = Some(wire);
         let question = self.0.question(&state);
-        match client.judge(&state.terms.live, &question, Timestamp::now()) {
+        match client.judge(&state.terms.live, &question, clock::now()) {
             Ok(pass) => {
                 state.terms.handling = pass.handling(&state.terms.live.policy, &question);
                 state.terms.pass = pass;
@@ -186,7 +186,7 @@ impl Permit {
                 detail: Some("the redirect's target cannot be read in just one way".to_owned()),
                 ..self.0.event(&state)
             },
-            Some(to) => match live.policy.judge(&to.question(), Timestamp::now()) {
+            Some(to) => match live.policy.judge(&to.question(), clock::now()) {
                 Ok(_) => return Ok(()),
                 Err(denial) => {
                     let detail = Some(format!(

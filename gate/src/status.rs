@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use outgate_audit::Event;
 use outgate_policy::RuleId;
 use serde::{Deserialize, Serialize};
 
+use crate::clock;
 use crate::gate::Gate;
 use crate::meter::Usage;
 use crate::tenant::Tenant;
@@ -29,7 +29,7 @@ pub struct Status {
 
 impl Tenant {
     pub fn status(&self) -> Status {
-        let (live, now) = (self.live.load(), Timestamp::now());
+        let (live, now) = (self.live.load(), clock::now());
         let rules = live.policy.allow_rules();
         let run = self.term.left(&live.policy.manifest().run, now).map(|(key, left)| Some((key, left?)));
         let capabilities = rules.iter().filter(|rule| rule.capability.is_some()).filter_map(|rule| {
@@ -53,7 +53,7 @@ impl Tenant {
 impl Gate {
     /// Starts the tenant's lease afresh, unless it has lapsed.
     pub fn renew(&self, tenant: &Tenant, by: &str) -> Result<(), RenewError> {
-        tenant.term.renew(&tenant.live.load().policy.manifest().run, Timestamp::now())?;
+        tenant.term.renew(&tenant.live.load().policy.manifest().run, clock::now())?;
         self.record_lifecycle(tenant.label(Event { detail: Some(format!("by {by}")), ..Event::lifecycle("renewed") }));
         Ok(())
     }

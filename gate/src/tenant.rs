@@ -16,6 +16,7 @@ use crate::approval::Desk;
 use crate::bounds::RECENT_DENIALS;
 use crate::cache::Cache;
 use crate::capture::Given;
+use crate::clock;
 use crate::lend::{Prepared, Vault};
 use crate::meter::Meters;
 use crate::term::Term;
@@ -66,7 +67,7 @@ impl Live {
 impl Tenant {
     pub(crate) fn new(name: Option<Arc<str>>, mut policy: Prepared) -> Arc<Self> {
         let term = Term::new();
-        term.adopt(&mut policy.policy, None, Timestamp::now());
+        term.adopt(&mut policy.policy, None, clock::now());
         Arc::new(Self {
             name,
             live: ArcSwap::new(Live::new(policy, None)),
@@ -78,7 +79,7 @@ impl Tenant {
             buffered: AtomicUsize::new(0),
             reviews: AtomicU64::new(0),
             open: Mutex::default(),
-            reviewed: Mutex::new((Timestamp::now(), false)),
+            reviewed: Mutex::new((clock::now(), false)),
             recent: Mutex::default(),
         })
     }
@@ -107,7 +108,7 @@ impl Tenant {
     }
 
     pub(crate) fn reload(&self, mut policy: Prepared) {
-        self.term.adopt(&mut policy.policy, Some(&self.policy().manifest().run), Timestamp::now());
+        self.term.adopt(&mut policy.policy, Some(&self.policy().manifest().run), clock::now());
         self.live.store(Live::new(policy, Some(&self.live.load().meters)));
         self.review();
         self.desk.changed.notify_waiters();

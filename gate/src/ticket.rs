@@ -15,6 +15,7 @@ use crate::admit::{Attempt, HttpAttempt};
 use crate::approval::Held;
 use crate::cache::Answer;
 use crate::client::{Client, Pass, explained};
+use crate::clock;
 use crate::meter::Slot;
 use crate::refusal::Cause;
 use crate::room::Room;
@@ -99,7 +100,7 @@ impl Ticket {
 
     /// Moves the permit to the policy now in force, or cuts it.
     pub(crate) fn review(&self) {
-        let (live, now) = (self.client.tenant.live.load_full(), Timestamp::now());
+        let (live, now) = (self.client.tenant.live.load_full(), clock::now());
         let mut state = self.state.lock();
         let question = self.question(&state);
         let judge = |question: &Question| self.client.judge(&live, question, now);

@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
-use jiff::Timestamp;
 use outgate_audit::Event;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::listing::Waiting;
 use crate::bounds::{APPROVAL_KEPT, APPROVAL_KEPT_LEAST, APPROVALS};
+use crate::clock;
 use crate::gate::Gate;
 use crate::tenant::Tenant;
 
@@ -148,7 +148,7 @@ impl Drop for Seat<'_> {
 impl Tenant {
     /// What awaits an answer or a retry, oldest first. Nothing does once the run has ended.
     pub fn approvals(&self) -> Vec<Waiting> {
-        if self.in_term(&self.live.load(), Timestamp::now()).is_err() {
+        if self.in_term(&self.live.load(), clock::now()).is_err() {
             return Vec::new();
         }
         self.desk.current().iter().filter(|entry| !entry.rejected).map(|entry| entry.listing.clone()).collect()
