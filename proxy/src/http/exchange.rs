@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, EXPECT, HOST, TRANSFER_ENCODING, UPGRADE};
@@ -28,6 +29,7 @@ use crate::stream::Stream;
 pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Response<Download>, h2::Error> {
     let (head, body) = request.into_parts();
     let (http1, has_more) = (head.version != Version::HTTP_2, !body.is_end_stream());
+    let old_client = (head.version == Version::HTTP_10).then(|| Arc::clone(busy.session()));
     let is_head = head.method == Method::HEAD;
     let is_connect = head.method == Method::CONNECT && matches!(busy.session().scope, Scope::Proxy { .. });
     let outcome = match asked::check(busy.session(), &head) {
@@ -53,6 +55,9 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Res
     // hyper leaves out the body of an answer to HEAD in HTTP/1 only, and an HTTP/2 client resets a stream that has one.
     if let (true, Download::Own(body)) = (is_head && !http1, response.body_mut()) {
         body.clear();
+    }
+    if let Some(session) = old_client.filter(|_| response.body().size_hint().exact().is_none()) {
+        session.unframed.store(true, Relaxed);
     }
     Ok(response)
 }

@@ -38,6 +38,8 @@ pub(crate) struct Session {
     pub(super) stalled: AtomicBool,
     /// Bytes have moved since the idle timer last looked.
     pub(super) moved: AtomicBool,
+    /// The response has no length and no chunks, so only the way in which we close says whether it is whole.
+    pub(super) unframed: AtomicBool,
     exchanges: AtomicUsize,
 }
 
@@ -117,6 +119,7 @@ impl Session {
             ambiguous: AtomicBool::new(false),
             stalled: AtomicBool::new(false),
             moved: AtomicBool::new(false),
+            unframed: AtomicBool::new(false),
             exchanges: AtomicUsize::new(0),
         })
     }

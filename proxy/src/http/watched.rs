@@ -25,6 +25,8 @@ pub(super) struct Watched {
     /// The wait that is under way. It is only armed when a read has to wait, which a prompt client never causes.
     deadline: Option<(Wait, Pin<Box<Sleep>>)>,
     shut: bool,
+    /// Any end but a shutdown will reset the connection.
+    resets: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +38,15 @@ enum Wait {
 
 impl Watched {
     pub(super) fn new(stream: Stream, session: Arc<Session>, h2: bool) -> Self {
-        Self { stream, session, framing: (!h2).then(Framing::default), blocked: false, deadline: None, shut: false }
+        Self {
+            stream,
+            session,
+            framing: (!h2).then(Framing::default),
+            blocked: false,
+            deadline: None,
+            shut: false,
+            resets: false,
+        }
     }
 
     fn poll_deadline(&mut self, cx: &mut Context, wait: Wait, length: Duration) -> Poll<()> {
@@ -44,8 +54,19 @@ impl Watched {
         self.deadline.get_or_insert_with(|| (wait, Box::pin(sleep(length)))).1.as_mut().poll(cx)
     }
 
+    fn set_resets(&mut self, resets: bool) {
+        if self.resets != resets
+            && let Some(socket) = self.stream.as_socket()
+        {
+            // If this fails the socket is already gone.
+            let _ = socket2::SockRef::from(socket).set_linger(resets.then_some(Duration::ZERO));
+            self.resets = resets;
+        }
+    }
+
     /// Notes how a write or a flush went. While one waits, the client is still there and only slow.
     fn wrote<T>(&mut self, outcome: Poll<T>, has_moved: bool) -> Poll<T> {
+        self.set_resets(!self.shut && self.session.unframed.load(Relaxed));
         let was_blocked = std::mem::replace(&mut self.blocked, outcome.is_pending());
         if outcome.is_ready() && (has_moved || was_blocked) {
             self.session.moved.store(true, Relaxed);
@@ -119,6 +140,7 @@ impl AsyncWrite for Watched {
     /// A client in mid-upload may not read our answer until it has sent everything, so what it sends is dropped for a while.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if !self.shut {
+            self.set_resets(false);
             ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
             self.shut = true;
         }
