@@ -3,14 +3,14 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use foldhash::HashMap;
 use hyper::client::conn::{http1, http2};
 use outgate_gate::Permit;
-use outgate_policy::{Target, Wire};
+use outgate_policy::{Policy, Target, Wire};
 use parking_lot::Mutex;
 
 use super::body::Upload;
@@ -35,6 +35,8 @@ pub(super) struct Key {
 
 pub(super) struct Connection {
     pub(super) key: Key,
+    /// Once a reload has done away with this, nobody can use the connection again.
+    pub(super) policy: Weak<Policy>,
     pub(super) address: Option<IpAddr>,
     pub(super) sender: Sender,
     /// The origin chose this version from both. Otherwise it is HTTP/1.1, unless the origin has only HTTP/2.
@@ -87,7 +89,9 @@ impl Pool {
     pub(crate) fn sweep(&self) {
         let (shelves, now) = (&mut *self.0.lock(), Instant::now());
         shelves.by_key.retain(|_, shelf| {
-            shelf.retain(|(connection, since)| now - *since < POOL_IDLE && !connection.is_closed());
+            shelf.retain(|(connection, since)| {
+                now - *since < POOL_IDLE && !connection.is_closed() && connection.policy.strong_count() > 0
+            });
             !shelf.is_empty()
         });
         shelves.total = shelves.by_key.values().map(VecDeque::len).sum();
@@ -107,6 +111,7 @@ impl Connection {
         let Sender::Http2(sender) = &self.sender else { return None };
         Some(Self {
             key: self.key.clone(),
+            policy: self.policy.clone(),
             sender: Sender::Http2(sender.clone()),
             streams: self.streams.clone(),
             ..*self

@@ -131,7 +131,7 @@ async fn dial(
         }
     };
     let (sender, streams) = handshake(stream, h2).await.map_err(|error| permit.fail(failure(&error)))?;
-    Ok(Connection { key, address, sender, negotiated: h2_client, streams })
+    Ok(Connection { key, policy: Arc::downgrade(&permit.policy()), address, sender, negotiated: h2_client, streams })
 }
 
 /// A connection's own errors reach the requests on it, so its task has nothing to report.
