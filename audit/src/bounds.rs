@@ -35,6 +35,8 @@ pub const FOLD_OPEN: usize = 16_384;
 /// Distinct denials of one cause that are written in full, as (at once, more each second): under one domain, under one
 /// top-level domain, and in all. A flood runs out of its own share first, which leaves room for other denials.
 pub const FOLD_SHARES: [(f32, f32); 3] = [(1000.0, 2.0), (3000.0, 5.0), (10_000.0, 20.0)];
+/// A denial counts as one more line, against its shares and the bursts of its cause, for each this many bytes of text.
+pub const FOLD_LINE_BYTES: usize = 512;
 /// Shares that are tracked at once.
 pub const FOLD_SHARE_COUNT: usize = 32_768;
 

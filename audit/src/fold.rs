@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::bounds::{FOLD_FIRST, FOLD_LONGEST, FOLD_OPEN, FOLD_OPEN_PER_CAUSE, FOLD_SHARE_COUNT, FOLD_SHARES};
+use crate::bounds::{
+    FOLD_FIRST, FOLD_LINE_BYTES, FOLD_LONGEST, FOLD_OPEN, FOLD_OPEN_PER_CAUSE, FOLD_SHARE_COUNT, FOLD_SHARES,
+};
 use crate::event::Event;
 
 pub(crate) struct Folder {
@@ -24,12 +26,13 @@ struct Burst {
     wait: Duration,
     due: Instant,
     cause: String,
+    weight: usize,
 }
 
 struct Share {
     left: f32,
     refilled: Instant,
-    /// Bursts under way; counted on the share of a whole cause.
+    /// The weight of the bursts under way; counted on the share of a whole cause.
     open: usize,
 }
 
@@ -55,25 +58,35 @@ impl Folder {
         let cause = cause(&event);
         let mut key = identity(&cause, &event);
         if !self.bursts.contains_key(&key)
-            && let Err(domain) = self.take_share(&cause, event.host.as_deref(), now)
+            && let Err(domain) = self.take_share(&cause, event.host.as_deref(), weight(&key, &event), now)
         {
             event = Box::new(summary(&event, domain));
             key = identity(&cause, &event);
         }
         if let Some(burst) = self.bursts.get_mut(&key) {
             let count = event.occurrences() + burst.repeat.as_ref().map_or(0, |repeat| repeat.occurrences());
+            // The first line has the headers, and a repeat's need not be the same.
+            event.headers = None;
             burst.repeat.get_or_insert(event).count = Some(count);
             return Folded::Repeat(burst.first_seq);
         }
+        let weight = weight(&key, &event);
         if let Some(share) = self.shares.get_mut(&cause) {
-            share.open += 1;
+            share.open += weight;
         }
-        self.bursts.insert(key, Burst { repeat: None, first_seq: seq, wait: FOLD_FIRST, due: now + FOLD_FIRST, cause });
+        let (wait, due) = (FOLD_FIRST, now + FOLD_FIRST);
+        self.bursts.insert(key, Burst { repeat: None, first_seq: seq, wait, due, cause, weight });
         Folded::First(event)
     }
 
-    /// Takes one line from each share that the host falls under, or names the domain whose share ran out.
-    fn take_share<'a>(&mut self, cause: &str, host: Option<&'a str>, now: Instant) -> Result<(), Option<&'a str>> {
+    /// Takes a line's weight from each share that the host falls under, or names the domain whose share ran out.
+    fn take_share<'a>(
+        &mut self,
+        cause: &str,
+        host: Option<&'a str>,
+        weight: usize,
+        now: Instant,
+    ) -> Result<(), Option<&'a str>> {
         let open = self.shares.get(cause).map_or(0, |share| share.open);
         if open >= FOLD_OPEN_PER_CAUSE || self.bursts.len() >= FOLD_OPEN {
             return Err(None);
@@ -91,7 +104,7 @@ impl Folder {
         }
         for (key, (most, _)) in keys.into_iter().zip(FOLD_SHARES).rev() {
             if key == cause || self.shares.len() < FOLD_SHARE_COUNT || self.shares.contains_key(&key) {
-                self.shares.entry(key).or_insert(Share { left: most, refilled: now, open: 0 }).left -= 1.0;
+                self.shares.entry(key).or_insert(Share { left: most, refilled: now, open: 0 }).left -= weight as f32;
             }
         }
         Ok(())
@@ -106,7 +119,7 @@ impl Folder {
             }
             let Some(repeat) = burst.repeat.take() else {
                 if let Some(share) = self.shares.get_mut(&burst.cause) {
-                    share.open = share.open.saturating_sub(1);
+                    share.open = share.open.saturating_sub(burst.weight);
                 }
                 return false;
             };
@@ -142,6 +155,12 @@ fn identity(cause: &str, event: &Event) -> String {
     let client = event.client.map(|client| client.ip());
     let _ = write!(key, "\0{client:?}{:?}{:?}{:?}", event.port, event.address, event.record_type);
     key
+}
+
+/// How many ordinary lines this one counts as. `key` is its identity, which holds most of its text.
+fn weight(key: &str, event: &Event) -> usize {
+    let headers = event.headers.iter().flatten().map(|(name, value)| name.len() + value.len());
+    1 + (key.len() + headers.sum::<usize>() + event.suggestion.as_ref().map_or(0, String::len)) / FOLD_LINE_BYTES
 }
 
 /// The last `labels` labels of a name.
