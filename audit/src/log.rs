@@ -192,7 +192,7 @@ impl Log {
             queue.head = last.map(|link| Head { seq, link });
             self.written.notify_all();
             if queue.lines.len() < BACKLOG_REFUSE_BYTES && !self.healthy.swap(true, Relaxed) {
-                tracing::info!("events are written again");
+                drop(thread::Builder::new().spawn(|| tracing::info!("events are written again")));
                 let lost = self.dropped() - mem::replace(&mut dropped, self.dropped());
                 let detail = Some(format!("{lost} events were lost while the log could not be written"));
                 self.append(
