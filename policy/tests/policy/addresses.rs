@@ -70,6 +70,20 @@ fn wrapped_addresses_are_judged_by_what_they_wrap() {
 }
 
 #[test]
+fn wrapping_changes_only_the_class_of_an_address_that_would_be_public() {
+    for (address, class) in [
+        ("2606:4700::5efe:10.0.0.1", AddressClass::Reserved),
+        ("fd00::5efe:10.0.0.1", AddressClass::Private),
+        ("fe80::5efe:8.8.8.8", AddressClass::LinkLocal),
+    ] {
+        assert_eq!(AddressClass::of(address.parse().unwrap()), class, "{address}");
+    }
+    // These two look like wrapped IPv4 addresses in 0.0.0.0/8, and are not.
+    let policy = load(&network("allow: [{host: ok.test, addresses: ['::/127']}], deny: [{host: 0.0.0.0/8}]"));
+    assert_eq!(["::", "::1"].map(|address| resolved(&policy, "ok.test", address)), ["allow"; 2]);
+}
+
+#[test]
 fn only_the_exact_address_opens_metadata() {
     let wide = load(&network(
         "block_private_ranges: false, allow: [{host: ok.test, addresses: [0.0.0.0/0, '::/0']}, {host: 0.0.0.0/0}]",

@@ -9,6 +9,7 @@
 
 mod addresses;
 mod ask;
+mod choice;
 mod diff;
 mod format;
 mod generate;
