@@ -26,6 +26,7 @@
 
 mod authority;
 mod binary;
+mod chain;
 mod control;
 mod door;
 mod http2;
@@ -35,11 +36,14 @@ mod origin;
 mod resolver;
 mod server;
 mod stream;
+#[cfg(target_os = "linux")]
+mod vitals;
 mod wait;
 mod wire;
 
 pub use authority::{Authority, Trust};
 pub use binary::{Finished, binary, command, finish};
+pub use chain::chained;
 pub use door::Door;
 pub use http2::Http2;
 pub use lab::{Lab, allow};

@@ -22,6 +22,7 @@ pub struct Launch<'a> {
     lab: &'a Lab,
     flags: Vec<(String, OsString)>,
     command: Command,
+    stdout: Stdio,
 }
 
 impl<'a> Launch<'a> {
@@ -29,7 +30,7 @@ impl<'a> Launch<'a> {
     pub fn new(lab: &'a Lab) -> Self {
         let mut command = crate::command(&["serve"]);
         command.current_dir(lab.path("")).env("HOME", lab.path(""));
-        Self { lab, flags: Vec::new(), command }
+        Self { lab, flags: Vec::new(), command, stdout: Stdio::piped() }
             .flag("--listen", "127.0.0.1:0")
             .flag("--dns-listen", "127.0.0.1:0")
             .flag("--admin-listen", "127.0.0.1:0")
@@ -61,6 +62,11 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// Sends stdout elsewhere, which leaves [`Outgate::events`] empty.
+    pub fn stdout(self, stdout: impl Into<Stdio>) -> Self {
+        Self { stdout: stdout.into(), ..self }
+    }
+
     /// The whole command, for a test that runs it in its own way.
     pub fn command(mut self) -> Command {
         for (name, value) in &self.flags {
@@ -78,19 +84,18 @@ impl<'a> Launch<'a> {
     }
 
     #[track_caller]
-    pub fn start(self) -> Outgate {
+    pub fn start(mut self) -> Outgate {
         let ca_dir = self.flags.iter().find(|flag| flag.0 == "--ca-dir").map(|flag| self.lab.path("").join(&flag.1));
         let origins = self.lab.ca.pem();
-        let mut child = self.command().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let stdout = std::mem::replace(&mut self.stdout, Stdio::null());
+        let mut child = self.command().stdout(stdout).stderr(Stdio::piped()).spawn().unwrap();
         let (events, diagnostics) = (Journal::default(), Journal::default());
         // A line that is not JSON is kept as a string, so that a check of the schema fails on it.
         let parse = |line: String| serde_json::from_str(&line).unwrap_or(Value::String(line));
-        let readers = vec![
-            follow(child.stdout.take().unwrap(), events.clone(), parse),
-            follow(child.stderr.take().unwrap(), diagnostics.clone(), |line| line),
-        ];
+        let mut readers = vec![follow(child.stderr.take().unwrap(), diagnostics.clone(), |line| line)];
+        readers.extend(child.stdout.take().map(|stdout| follow(stdout, events.clone(), parse)));
         let outgate = Outgate { child, readers, events, diagnostics, ca_dir, origins };
-        eventually("outgate is ready", || outgate.readers[1].is_finished() || outgate.stderr().contains(READY));
+        eventually("outgate is ready", || outgate.readers[0].is_finished() || outgate.stderr().contains(READY));
         assert!(outgate.stderr().contains(READY), "outgate did not start");
         outgate
     }
@@ -226,14 +231,6 @@ impl Outgate {
 
     pub fn stderr(&self) -> String {
         self.diagnostics.all().join("\n")
-    }
-
-    /// The most memory that the process has held so far, in bytes.
-    #[cfg(target_os = "linux")]
-    pub fn peak_memory(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-        kib.unwrap().parse::<u64>().unwrap() << 10
     }
 
     pub fn pid(&self) -> u32 {

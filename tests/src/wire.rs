@@ -8,10 +8,10 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 
-use crate::wait::block_on;
+use crate::wait::{RUNTIME, block_on};
 use crate::{Headers, Request, Response, Trust};
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -34,6 +34,21 @@ impl Wire {
     #[track_caller]
     pub fn dial(address: SocketAddr) -> Self {
         Self::try_dial(None, address).unwrap()
+    }
+
+    /// Takes over a socket. Dropping the wire resets the connection, as a peer that crashes does.
+    pub fn resetting(stream: std::net::TcpStream) -> Self {
+        let _runtime = RUNTIME.enter();
+        rustix::net::sockopt::set_socket_linger(&stream, Some(std::time::Duration::ZERO)).unwrap();
+        stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).unwrap();
+        Self::new(TcpStream::from_std(stream).unwrap())
+    }
+
+    /// Dials, and resets the connection when it is dropped.
+    #[track_caller]
+    pub fn dial_resetting(address: SocketAddr) -> Self {
+        assert!(address.ip().is_loopback(), "tests dial only loopback, not {address}");
+        Self::resetting(std::net::TcpStream::connect(address).unwrap())
     }
 
     /// Dials, from a chosen loopback address if one is given.

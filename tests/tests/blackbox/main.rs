@@ -17,6 +17,10 @@ mod credentials;
 mod denials;
 mod dns;
 mod events;
+mod every_door;
+#[cfg(target_os = "linux")]
+mod faults;
+mod floods;
 mod forwarding;
 mod framing;
 mod gateway;
