@@ -100,12 +100,8 @@ fn the_same_request_gets_one_verdict_at_every_door() {
         let outgate = lab.launch(&manifest).flag("--transparent-listen", &capture).start();
         for (host, method, path) in requests {
             let url = |origin: &Origin| origin.url(path).replacen("ok.test", &host, 1);
-            let explain = |more: &[&str]| {
-                let explained = lab.run(&[&["explain", "--json", "-X", method, &url(&secure)], more].concat());
-                serde_json::from_str::<Value>(&explained.stdout).unwrap()["reason"].as_str().map(String::from)
-            };
-            // As at a door, a request is judged before its name is resolved.
-            let reason = explain(&[]).or_else(|| explain(&["--resolves-to", ORIGINS]));
+            let explained = lab.run(&["explain", "--json", "-X", method, "--resolves-to", ORIGINS, &url(&secure)]);
+            let reason = serde_json::from_str::<Value>(&explained.stdout).unwrap()["reason"].as_str().map(String::from);
             let case = format!("{method} {host}{path}, explained as {reason:?}, under {manifest}");
 
             for (door, origin) in clear_doors.into_iter().chain(secure_doors) {
