@@ -26,6 +26,7 @@ fn the_stricter_or_more_specific_rule_is_the_grant() {
     for stricter in ["protocol: tcp", "paths: ['/**']", "limits: {connections: 1}", "require_approval: true"] {
         assert_decides("POST /a", "allow", stricter, "");
     }
+    assert_decides("POST /a", "allow", "require_approval: true", "paths: [/a]");
     assert_decides("POST /a", "allow", "", "redirects: pass");
     assert_decides("GET /a", "allow", "methods: [GET]", "limits: {connections: 1}");
     // A connection is not held for approval, so that does not rank its rules.
