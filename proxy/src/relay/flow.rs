@@ -27,7 +27,7 @@ pub(super) struct Flow {
 enum Held {
     #[default]
     Nothing,
-    Bytes(Bytes),
+    Bytes(Box<Bytes>),
     #[cfg(target_os = "linux")]
     Pipe(Pipe),
 }
@@ -110,7 +110,7 @@ impl Flow {
             bytes.advance(written);
         }
         if !bytes.is_empty() {
-            self.held = Held::Bytes(Bytes::copy_from_slice(bytes));
+            self.held = Held::Bytes(Box::new(Bytes::copy_from_slice(bytes)));
         }
         Poll::Ready(Ok(()))
     }
