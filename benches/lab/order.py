@@ -15,7 +15,12 @@ ORDER = Path("cli/link-order.txt")
 def run(world: World) -> bool:
     calls = world.folder / "callgrind.out"
     trace = f"valgrind --tool=callgrind --demangle=no --compress-strings=no --callgrind-out-file={calls}"
-    with Server(world, f"{trace} {servers.serve_command(world)} --threads 2") as server:
+    # As in a sidecar: capture is on, and a credential for another host has the CA opened.
+    lent = f"{{name: key, source: {{file: {world.write('key', 'a-lent-value')}}}, variable: KEY, hosts: [lent.example.com]}}"
+    text = f"{servers.manifest()}\n    - {{host: lent.example.com, methods: [GET]}}\nidentity: {{credentials: [{lent}]}}"
+    command = servers.serve_command(world, inspect=True, source=world.write("sidecar.yaml", text))
+    more = f"--threads 2 --transparent-listen 127.0.0.1:15001 --control-socket {world.folder}/control"
+    with Server(world, f"{trace} {command} {more}") as server:
         loads.curl_many(f"http://{HOST}/small", 3)
         loads.open_tunnels(server, 3)
         loads.dns_queries(server, "-n 3", [HOST], "NOERROR")

@@ -40,6 +40,11 @@ pub(crate) fn read(text: &[u8]) -> Unit {
     escape.unwrap_or(Unit::Byte(first, 1))
 }
 
+/// As [`read`], but `%2500` is a percent sign and two digits, as it is where a value ends in one.
+pub(crate) fn read_once(text: &[u8]) -> Unit {
+    if text.starts_with(b"%25") { Unit::Byte(b'%', 3) } else { read(text) }
+}
+
 fn hex_pair(digits: &[u8], length: usize) -> Option<Unit> {
     let digit = |&byte: &u8| char::from(byte).to_digit(16);
     match digits {

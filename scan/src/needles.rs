@@ -130,7 +130,8 @@ impl Needles {
         let (Some((spelling, place)), Some(text)) = (self.spellings.get(index), text.get(start..)) else { return };
         // A value may hold what looks like an escape, so it is also compared as it stands.
         let as_it_stands = |text: &[u8]| text.first().map_or(Unit::Short, |&byte| Unit::Byte(byte, 1));
-        let lengths = [compare(spelling, text, as_it_stands), compare(spelling, text, escape::read)];
+        let escaped = compare(spelling, text, escape::read).or_else(|| compare(spelling, text, escape::read_once));
+        let lengths = [compare(spelling, text, as_it_stands), escaped];
         found.extend(lengths.into_iter().flatten().map(|length| (start..start + length, *place)));
     }
 }

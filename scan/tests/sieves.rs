@@ -255,3 +255,13 @@ fn a_long_websocket_frame_becomes_masked_fragments() {
     let output = Messages::new(scrubber()).push(&[&head(0x82, 2 * FRAME_BYTES)[..], &payload, &payload].concat());
     assert!(output.unwrap() == [&head(0x02, FRAME_BYTES)[..], &payload, &head(0x80, FRAME_BYTES), &payload].concat());
 }
+
+#[test]
+fn a_value_that_ends_in_a_percent_sign_is_scrubbed_before_hex_digits() {
+    let scrubber = Scrubber::new(Needles::new([&b"abcdefg%"[..]]).into());
+
+    let (output, _) = sift(scrubber, b"x=%61%62%63%64%65%66%67%2500 y", &[100], false);
+
+    let output = String::from_utf8(output).unwrap();
+    assert!(!output.contains("%61%62") && output.ends_with("00 y"), "{output}");
+}
