@@ -96,6 +96,8 @@ impl Service {
         let (running, stopped) = oneshot::channel();
         let thread =
             thread::Builder::new().name("runtime".to_owned()).spawn(move || drop(runtime.block_on(stopped)))?;
+        // This thread sleeps from here on, so what it freed, such as the parsed roots, would never be given back.
+        mimalloc::collect(true);
         let ca = inspects.then(|| flags.ca.folder());
         Ok(Self { gate, handle: handle.clone(), doors, draining, reloads, runtime: (running, thread), ca, notary })
     }
