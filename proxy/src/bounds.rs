@@ -24,7 +24,7 @@ pub const HEAD_BYTES: usize = 64 << 10;
 /// A response's line and headers.
 pub const RESPONSE_HEAD_BYTES: usize = 256 << 10;
 /// What HTTP/1 buffers for one connection in each direction.
-pub const BUFFER_BYTES: usize = 512 << 10;
+pub const BUFFER_BYTES: usize = 256 << 10;
 /// A request body that has to be read before the verdict, such as a Git LFS batch call.
 pub const JUDGED_BODY_BYTES: usize = 1 << 20;
 /// How long a body is held back for the origin's `100 Continue`.
@@ -62,7 +62,7 @@ pub const PACE_AFTER_BYTES: u32 = 4 << 20;
 /// Such a batch.
 pub const PACE_BYTES: usize = 512 << 10;
 /// The longest that bytes wait for their batch to fill.
-pub const PACE_WAIT: Duration = Duration::from_millis(4);
+pub const PACE_WAIT: Duration = Duration::from_millis(16);
 /// The size asked for a relay's pipe.
 pub const PIPE_BYTES: usize = 1 << 20;
 /// Pipes in use or kept for reuse. Past it, relays copy. Linux shrinks a user's pipes once they pass 64 MiB in all.
