@@ -127,8 +127,8 @@ fn a_client_that_stops_reading_holds_up_its_origin_and_at_most_a_few_buffers() {
     outgate.ask(origin.get("/")).assert_status(200);
     let each = (outgate.peak_memory() - before) / 100;
     println!("{} KiB for each stalled download", each >> 10);
-    // Of 512 KiB each: one being read, one on its way, and two waiting to be written.
-    assert!(each < 2 << 20);
+    // Of 256 KiB each: one being read, one on its way, and two waiting to be written.
+    assert!(outgate.peak_memory() < 128 << 20);
 }
 
 #[test]
