@@ -2,7 +2,7 @@
 
 from html import escape
 
-LEFT, PEER_LENGTH, ROW, TOP, WIDTH = 200, 380, 30, 48, 760
+LEFT, PEER_LENGTH, ROW, TOP, WIDTH = 200, 380, 30, 48, 820
 
 
 def svg(bars: list[tuple[str, str, float]]) -> str:
