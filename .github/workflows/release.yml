@@ -40,8 +40,23 @@ jobs:
           path: dist
           if-no-files-found: error
 
+  # Other systems get no archive, but `cargo install` must work there.
+  portable:
+    runs-on: macos-15
+    timeout-minutes: 30
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Build
+        run: |
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+          cargo run --locked -- check examples/minimal.yaml
+
   draft:
-    needs: archive
+    needs: [archive, portable]
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:

@@ -32,9 +32,10 @@ pub const FOLD_LONGEST: Duration = Duration::from_secs(30);
 pub const FOLD_OPEN_PER_CAUSE: usize = 4096;
 /// Bursts under way in all.
 pub const FOLD_OPEN: usize = 16_384;
-/// Distinct denials of one cause that are written in full, as (at once, more each second): under one domain, under one
-/// top-level domain, and in all. A flood runs out of its own share first, which leaves room for other denials.
-pub const FOLD_SHARES: [(f32, f32); 3] = [(1000.0, 2.0), (3000.0, 5.0), (10_000.0, 20.0)];
+/// Domains that one cause has named in a line, as (at once, more each second): under one public suffix, and in all.
+pub const FOLD_DOMAINS: [(f32, f32); 2] = [(3000.0, 5.0), (6000.0, 10.0)];
+/// Further distinct denials that it has written in full: under one domain, and in all.
+pub const FOLD_LINES: [(f32, f32); 2] = [(1000.0, 2.0), (4000.0, 10.0)];
 /// A denial counts as one more line, against its shares and the bursts of its cause, for each this many bytes of text.
 pub const FOLD_LINE_BYTES: usize = 512;
 /// Shares that are tracked at once.

@@ -207,7 +207,8 @@ impl Decision {
 }
 
 /// Always three decimals, so that times sort as text.
+pub(crate) const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+
 fn milliseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
-    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
-    serializer.serialize_str(&PRINTER.timestamp_to_string(time))
+    serializer.serialize_str(&MILLISECONDS.timestamp_to_string(time))
 }

@@ -6,16 +6,18 @@
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
-use crate::bounds::{
-    FOLD_FIRST, FOLD_LINE_BYTES, FOLD_LONGEST, FOLD_OPEN, FOLD_OPEN_PER_CAUSE, FOLD_SHARE_COUNT, FOLD_SHARES,
-};
+use crate::bounds::{FOLD_FIRST, FOLD_LINE_BYTES, FOLD_LONGEST, FOLD_OPEN, FOLD_OPEN_PER_CAUSE};
 use crate::event::Event;
+use crate::shares::Shares;
+use crate::signs::domain_of;
 
 pub(crate) struct Folder {
     bursts: HashMap<String, Burst>,
-    shares: HashMap<String, Share>,
+    /// The weight of the bursts under way, by cause.
+    open: HashMap<String, usize>,
+    shares: Shares,
     pruned: Instant,
 }
 
@@ -27,13 +29,8 @@ struct Burst {
     due: Instant,
     cause: String,
     weight: usize,
-}
-
-struct Share {
-    left: f32,
-    refilled: Instant,
-    /// The weight of the bursts under way; counted on the share of a whole cause.
-    open: usize,
+    /// It outlasts pauses, so that a flood that pulses does not pay for its summary again and again.
+    is_summary: bool,
 }
 
 /// What to do with a denial.
@@ -46,7 +43,7 @@ pub(crate) enum Folded {
 
 impl Folder {
     pub(crate) fn new() -> Self {
-        Self { bursts: HashMap::new(), shares: HashMap::new(), pruned: Instant::now() }
+        Self { bursts: HashMap::default(), open: HashMap::default(), shares: Shares::default(), pruned: Instant::now() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -56,12 +53,12 @@ impl Folder {
     /// `seq` is the number that the event gets if it is written now.
     pub(crate) fn admit(&mut self, mut event: Box<Event>, seq: u64, now: Instant) -> Folded {
         let cause = cause(&event);
-        let mut key = identity(&cause, &event);
+        let (mut key, mut is_summary) = (identity(&cause, &event), false);
         if !self.bursts.contains_key(&key)
-            && let Err(domain) = self.take_share(&cause, event.host.as_deref(), weight(&key, &event), now)
+            && let Some(summary) = self.summed_up(&cause, &event, weight(&key, &event), now)
         {
-            event = Box::new(summary(&event, domain));
-            key = identity(&cause, &event);
+            *event = summary;
+            (key, is_summary) = (identity(&cause, &event), true);
         }
         if let Some(burst) = self.bursts.get_mut(&key) {
             let count = event.occurrences() + burst.repeat.as_ref().map_or(0, |repeat| repeat.occurrences());
@@ -70,44 +67,33 @@ impl Folder {
             burst.repeat.get_or_insert(event).count = Some(count);
             return Folded::Repeat(burst.first_seq);
         }
-        let weight = weight(&key, &event);
-        if let Some(share) = self.shares.get_mut(&cause) {
-            share.open += weight;
-        }
-        let (wait, due) = (FOLD_FIRST, now + FOLD_FIRST);
-        self.bursts.insert(key, Burst { repeat: None, first_seq: seq, wait, due, cause, weight });
+        let (weight, wait, due) = (weight(&key, &event), FOLD_FIRST, now + FOLD_FIRST);
+        *self.open.entry(cause.clone()).or_default() += weight;
+        self.bursts.insert(key, Burst { repeat: None, first_seq: seq, wait, due, cause, weight, is_summary });
         Folded::First(event)
     }
 
-    /// Takes a line's weight from each share that the host falls under, or names the domain whose share ran out.
-    fn take_share<'a>(
-        &mut self,
-        cause: &str,
-        host: Option<&'a str>,
-        weight: usize,
-        now: Instant,
-    ) -> Result<(), Option<&'a str>> {
-        let open = self.shares.get(cause).map_or(0, |share| share.open);
-        if open >= FOLD_OPEN_PER_CAUSE || self.bursts.len() >= FOLD_OPEN {
-            return Err(None);
-        }
-        let scopes = [host.map(|host| suffix(host, 2)), host.map(|host| suffix(host, 1)), None];
-        let keys = scopes.map(|scope| scope.map_or_else(|| cause.to_owned(), |scope| format!("{cause} {scope}.")));
-        for ((key, scope), (most, rate)) in keys.iter().zip(scopes).zip(FOLD_SHARES) {
-            if let Some(share) = self.shares.get_mut(key) {
-                share.left = (share.left + rate * (now - share.refilled).as_secs_f32()).min(most);
-                share.refilled = now;
-                if share.left < 1.0 {
-                    return Err(scope);
-                }
+    /// The line that a new denial is counted in, unless there is room to write it in full.
+    fn summed_up(&mut self, cause: &str, event: &Event, weight: usize, now: Instant) -> Option<Event> {
+        let (domain, open) = (event.host.as_deref().map_or("", domain_of), self.open.get(cause).copied().unwrap_or(0));
+        let has_room = |part| open < FOLD_OPEN_PER_CAUSE / part && self.bursts.len() < FOLD_OPEN / part;
+        let mut line = None;
+        if self.shares.has_named(cause, domain) {
+            // The other half is kept for domains that have not been named.
+            if has_room(2) && self.shares.take_line(cause, domain, weight, now) {
+                return None;
             }
-        }
-        for (key, (most, _)) in keys.into_iter().zip(FOLD_SHARES).rev() {
-            if key == cause || self.shares.len() < FOLD_SHARE_COUNT || self.shares.contains_key(&key) {
-                self.shares.entry(key).or_insert(Share { left: most, refilled: now, open: 0 }).left -= weight as f32;
+            let summary = summary(event, event.host.as_ref().map(|_| domain));
+            if self.bursts.contains_key(&identity(cause, &summary)) {
+                return Some(summary);
             }
+            line = Some(summary);
         }
-        Ok(())
+        let weight = if line.is_some() { 1 } else { weight };
+        match if has_room(1) { self.shares.take_domain(cause, domain, weight, now) } else { Err(None) } {
+            Ok(()) => line,
+            Err(suffix) => Some(summary(event, suffix)),
+        }
     }
 
     /// The repeats whose wait is over, or all of them. A burst with no repeat has ended.
@@ -117,22 +103,19 @@ impl Folder {
             if !all && burst.due > now {
                 return true;
             }
-            let Some(repeat) = burst.repeat.take() else {
-                if let Some(share) = self.shares.get_mut(&burst.cause) {
-                    share.open = share.open.saturating_sub(burst.weight);
-                }
-                return false;
-            };
-            lines.push(*repeat);
+            let goes_on = burst.repeat.is_some() || (burst.is_summary && burst.wait < FOLD_LONGEST);
+            if !goes_on && let Some(open) = self.open.get_mut(&burst.cause) {
+                *open -= burst.weight;
+            }
+            lines.extend(burst.repeat.take().map(|repeat| *repeat));
             burst.wait = (burst.wait * 2).min(FOLD_LONGEST);
             burst.due = now + burst.wait;
-            true
+            goes_on
         });
         if now - self.pruned > FOLD_LONGEST {
             self.pruned = now;
-            let [(most, rate), ..] = FOLD_SHARES;
-            let refill = Duration::from_secs_f32(most / rate);
-            self.shares.retain(|_, share| share.open > 0 || now - share.refilled < refill);
+            self.open.retain(|_, open| *open > 0);
+            self.shares.prune(now);
         }
         lines
     }
@@ -161,11 +144,6 @@ fn identity(cause: &str, event: &Event) -> String {
 fn weight(key: &str, event: &Event) -> usize {
     let headers = event.headers.iter().flatten().map(|(name, value)| name.len() + value.len());
     1 + (key.len() + headers.sum::<usize>() + event.suggestion.as_ref().map_or(0, String::len)) / FOLD_LINE_BYTES
-}
-
-/// The last `labels` labels of a name.
-fn suffix(host: &str, labels: usize) -> &str {
-    host.rmatch_indices('.').nth(labels - 1).and_then(|(dot, _)| host.get(dot + 1..)).unwrap_or(host)
 }
 
 fn summary(event: &Event, domain: Option<&str>) -> Event {
@@ -215,11 +193,45 @@ mod tests {
 
     #[test]
     fn a_flood_is_bounded_is_counted_and_hides_no_other_denial() {
-        for flood in [|n| format!("n{n}.flood.test"), |n| format!("n{n}.test")] {
-            let lines = lines((0..20_000).map(flood).chain(["needle.example.com".to_owned()]));
-            assert!(lines.len() < 3010, "{} lines", lines.len());
-            assert_eq!(lines.iter().map(Event::occurrences).sum::<u64>(), 20_001);
-            assert!(lines.iter().any(|line| line.host.as_deref() == Some("needle.example.com")));
+        let floods: [fn(usize) -> String; 5] = [
+            |n| format!("n{n}.flood.test"),
+            |n| format!("n{n}.flood{}.test", n % 500),
+            |n| format!("n{n}.example.co.uk"),
+            |n| format!("n{n}.invalid"),
+            |n| format!("192.0.{}.{}", n / 256, n % 256),
+        ];
+        let needles = ["www.needle.test", "www.needle.co.uk"];
+        for flood in floods {
+            let lines = lines((0..20_000).map(flood).chain(needles.map(str::to_owned)));
+            assert!(lines.len() < 3100, "{} lines for {}", lines.len(), flood(0));
+            assert_eq!(lines.iter().map(Event::occurrences).sum::<u64>(), 20_002);
+            let is_named = |needle: &&str| lines.iter().any(|line| line.host.as_deref() == Some(needle));
+            assert!(needles.iter().all(is_named), "{}", flood(0));
         }
+    }
+
+    #[test]
+    fn a_domain_that_was_denied_before_a_flood_is_still_named_during_it() {
+        let flood = (0..20_000).map(|n| format!("n{n}.flood{}.test", n % 10));
+        let lines = lines(["a.needle.test".to_owned()].into_iter().chain(flood).chain(["b.needle.test".to_owned()]));
+        assert!(lines.iter().any(|line| line.host.as_deref() == Some("**.needle.test")));
+    }
+
+    #[test]
+    fn a_flood_that_lasts_an_hour_writes_few_lines_and_leaves_room() {
+        let (mut folder, start, mut lines) = (Folder::new(), Instant::now(), Vec::new());
+        for second in 0..3600 {
+            let now = start + Duration::from_secs(second);
+            lines.extend(folder.due(now, false).into_iter().map(|line| line.host));
+            let flood = (0..40).map(|n| format!("n{second}.flood{n}.test"));
+            for host in flood.chain((second == 3599).then(|| "needle.test".to_owned())) {
+                let event = Event { host: Some(host), ..Event::default() };
+                if let Folded::First(line) = folder.admit(Box::new(event), 0, now) {
+                    lines.push(line.host);
+                }
+            }
+        }
+        assert_eq!(lines.last(), Some(&Some("needle.test".to_owned())));
+        assert!(lines.len() < 5000 + 3600 * 12, "{} lines", lines.len());
     }
 }

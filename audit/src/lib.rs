@@ -2,6 +2,7 @@
 
 pub mod bounds;
 pub mod chain;
+mod encode;
 mod event;
 mod filter;
 mod fold;
@@ -13,6 +14,7 @@ pub mod read;
 pub mod receipt;
 mod redact;
 pub mod report;
+mod shares;
 mod signs;
 mod sink;
 pub mod text;

@@ -13,6 +13,7 @@ use crate::bounds::{
     BACKLOG_MAX_BYTES, BACKLOG_REFUSE_BYTES, BATCH_DELAY, BUFFER_KEEP_BYTES, FOLD_FIRST, RETRY_DELAY, WRITE_STALL,
 };
 use crate::chain::{self, Link};
+use crate::encode::encode;
 use crate::event::{Event, FORMAT_VERSION};
 use crate::fold::{Folded, Folder};
 use crate::sink::Sink;
@@ -104,7 +105,7 @@ impl Log {
     fn append(&self, queue: &mut Queue, event: &mut Event) {
         let start = queue.lines.len();
         self.stamp(event, queue.seq + 1);
-        if start > BACKLOG_MAX_BYTES || serde_json::to_writer(&mut queue.lines, event).is_err() {
+        if start > BACKLOG_MAX_BYTES || encode(&mut queue.lines, event).is_err() {
             queue.lines.truncate(start);
             self.dropped.fetch_add(event.occurrences(), Relaxed);
             return;

@@ -103,6 +103,10 @@ impl Client {
     /// The caller has judged `name`.
     pub(crate) async fn resolve(&self, name: &Name, record_type: RecordType) -> Result<Arc<Answer>, Failure> {
         let cache = &self.tenant.cache;
+        // What is known must not wait behind look-ups that hang.
+        if let Some(answer) = cache.get(name, record_type, Instant::now()) {
+            return Ok(answer);
+        }
         let lookup = async {
             let _turn = cache.turns.acquire().await;
             if let Some(answer) = cache.get(name, record_type, Instant::now()) {
@@ -137,6 +141,22 @@ impl Client {
                 Ok(v6) if !v6.addresses.is_empty() => Ok([v4.unwrap_or_else(|_| Arc::new(nothing())), v6]),
                 v6 => Ok([v4?, v6?]),
             },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cache_makes_room_for_the_newest_name() {
+        let cache = Cache::new();
+        for number in 0..3 * CACHED_NAMES {
+            let name = Name::parse(&format!("n{number}.test")).unwrap();
+            cache.insert(&name, RecordType::A, Answer::empty(true, 3600));
+            assert!(cache.get(&name, RecordType::A, Instant::now()).is_some());
+            assert!(cache.names.read().len() <= CACHED_NAMES);
         }
     }
 }

@@ -24,6 +24,7 @@ mod resolver;
 mod room;
 mod seats;
 mod status;
+mod system;
 mod tenant;
 mod term;
 mod ticket;

@@ -41,6 +41,8 @@ pub enum Fault {
     ConnectionTerminated,
     /// An HTTP/2 origin turned the request away unread, as it does when it retires a connection.
     StreamRefused,
+    /// An HTTP/2 origin wants the request again in HTTP/1.1.
+    Http1Required,
     TlsCertificate,
     TlsProtocol,
     HttpProtocol,
@@ -65,6 +67,12 @@ impl Refusal {
 
     pub fn event(&self) -> &Event {
         &self.event
+    }
+
+    /// The fault behind it, for another attempt that shares its fate.
+    pub fn failure(&self) -> Option<Failure> {
+        let Cause::Failed(fault) = self.cause else { return None };
+        Some(Failure { fault, detail: self.event.detail.clone().unwrap_or_default() })
     }
 
     /// When a rate or connection limit may let the attempt through.
@@ -106,7 +114,7 @@ impl Fault {
             Self::ConnectionTerminated | Self::StreamRefused => "connection_terminated",
             Self::TlsCertificate => "tls_certificate_error",
             Self::TlsProtocol => "tls_protocol_error",
-            Self::HttpProtocol => "http_protocol_error",
+            Self::HttpProtocol | Self::Http1Required => "http_protocol_error",
             Self::ResponseIncomplete => "http_response_incomplete",
             Self::UpstreamProxy => "destination_unavailable",
             Self::ClientRejectedCa => "client_rejected_ca",

@@ -1,6 +1,7 @@
 //! Asks the upstream name servers. A query is built from a judged name and a type, and nothing else of the client's.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 
 use hickory_proto::op::{DnsRequestOptions, Query, ResponseCode};
@@ -17,6 +18,7 @@ use crate::cache::Answer;
 use crate::dial::staggered;
 use crate::own::OwnAddresses;
 use crate::refusal::{Failure, Fault};
+use crate::system::System;
 
 pub struct Resolver {
     /// One pool each: within a pool, a silent server uses up the time of those after it.
@@ -31,24 +33,19 @@ pub struct Resolver {
 pub enum ResolverError {
     #[error("the resolver at {0} is outgate's own DNS server; name a real one with --resolver IP:PORT")]
     Itself(SocketAddr),
+    #[error("cannot keep the resolver's files in the folder of --resolver-copies: {0}")]
+    Copies(std::io::Error),
     #[error("cannot set up the resolver: {0}")]
     Setup(#[from] NetError),
 }
 
 impl Resolver {
-    /// Uses `servers`, or with none the system's.
-    pub fn new(servers: &[SocketAddr], own: &OwnAddresses) -> Result<Self, ResolverError> {
-        let (mut addresses, mut hosts, mut search, mut ndots) = (servers.to_vec(), Hosts::default(), Vec::new(), 0);
-        if servers.is_empty() {
-            hosts = Hosts::from_system().unwrap_or_default();
-            match hickory_resolver::system_conf::read_system_conf() {
-                Ok((config, options)) => {
-                    addresses.extend(config.name_servers().iter().map(|server| SocketAddr::new(server.ip, 53)));
-                    (search, ndots) = (config.search().to_vec(), options.ndots);
-                }
-                Err(error) => tracing::warn!("the system names no DNS server ({error}); pass --resolver IP:PORT"),
-            }
-        }
+    /// Uses `servers`, or with none the system's, whose files are kept in `copies` from one start to the next.
+    pub fn new(servers: &[SocketAddr], copies: Option<&Path>, own: &OwnAddresses) -> Result<Self, ResolverError> {
+        let System { servers: addresses, hosts, search, ndots } = match servers {
+            [] => System::read(copies).map_err(ResolverError::Copies)?,
+            _ => System { servers: servers.to_vec(), ..System::default() },
+        };
         let (ours, others): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|&address| own.contains(address));
         if let Some(&address) = ours.first().filter(|_| others.is_empty() || !servers.is_empty()) {
             return Err(ResolverError::Itself(address));
@@ -104,11 +101,13 @@ impl Resolver {
                 .collect();
             return Ok(Answer { addresses, ..Answer::empty(true, TTL_ABSENT) });
         }
-        // A short name, such as a cluster's `db` or `db.prod`, is completed from the search list if it has no answer.
-        let as_given = self.follow(absolute.clone(), record_type).await;
+        // A short name, such as a cluster's `db.prod`, is completed from the search list if it has no answer. A single
+        // label is completed first, as `app` or `data` would otherwise be found as a top-level domain.
+        let dots = name.as_str().matches('.').count();
+        let as_given = if dots > 0 { Some(self.follow(absolute.clone(), record_type).await) } else { None };
+        let is_found = as_given.as_ref().is_some_and(|given| given.as_ref().is_ok_and(|answer| answer.exists));
         let mut denied = None;
-        let is_short = name.as_str().matches('.').count() < self.ndots;
-        for suffix in self.search.iter().filter(|_| is_short && !as_given.as_ref().is_ok_and(|answer| answer.exists)) {
+        for suffix in self.search.iter().filter(|_| dots < self.ndots && !is_found) {
             let Ok(longer) = absolute.clone().append_domain(suffix) else { continue };
             let Ok(alias) = Name::from_labels(longer.iter()) else { continue };
             // Like a CNAME's target, it needs no allow rule and is subject to deny rules, now and on each use.
@@ -121,7 +120,11 @@ impl Resolver {
                 return Ok(answer);
             }
         }
-        denied.map_or(as_given, |alias| Ok(Answer { aliases: vec![alias], ..Answer::empty(false, TTL_ABSENT) }))
+        match (denied, as_given) {
+            (Some(alias), _) => Ok(Answer { aliases: vec![alias], ..Answer::empty(false, TTL_ABSENT) }),
+            (None, Some(as_given)) => as_given,
+            (None, None) => self.follow(absolute, record_type).await,
+        }
     }
 
     /// Keeps only the records that the chain of CNAMEs from `name` leads to.
@@ -177,8 +180,18 @@ async fn ask_one(
     server: &NameServerPool<TokioRuntimeProvider>,
     query: &Query,
 ) -> Result<Result<Vec<Record>, NetError>, NetError> {
-    let response = server.lookup(query.clone(), DnsRequestOptions::default()).first_answer().await;
-    match response.and_then(|response| Ok(DnsError::from_response(response)?.into_message().answers)) {
+    let ask = async |use_edns| {
+        let mut options = DnsRequestOptions::default();
+        options.use_edns = use_edns;
+        let response = server.lookup(query.clone(), options).first_answer().await?;
+        Ok::<_, NetError>(DnsError::from_response(response)?.into_message().answers)
+    };
+    let mut answer = ask(true).await;
+    // RFC 6891, section 7: this is how a server that does not know EDNS says so.
+    if matches!(answer, Err(NetError::Dns(DnsError::ResponseCode(ResponseCode::FormErr | ResponseCode::NotImp)))) {
+        answer = ask(false).await;
+    }
+    match answer {
         Err(error) if !error.is_no_records_found() => Err(error),
         answer => Ok(answer),
     }

@@ -154,6 +154,7 @@ impl Ticket {
         let detail = state.end.as_ref().map_or(event.detail, |(_, detail)| detail.clone());
         let mut event = client.label(Event { detail, ..event });
         (event.time, event.decision) = (Timestamp::now(), Some(Decision::Allow));
+        // The manifest that granted it, which is not the tenant's latest if a reload has cut it.
         event.manifest_sha256 = Some(Arc::clone(&live.sha256));
         match (&state.end, state.terms.pass) {
             (Some((cause, _)), _) => cause.mark(&mut event),

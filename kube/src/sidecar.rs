@@ -116,6 +116,7 @@ fn sidecar(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders
         format!("--admin-listen={admin}:{ADMIN_PORT}"),
         format!("--ca-dir={}", CA.path),
         format!("--bundle-dir={}", TRUST.path),
+        format!("--resolver-copies={}", CONTROL.path),
     ];
     if manifest.has_upstream_ca() {
         arguments.push(format!("--upstream-ca={}/{}", MANIFEST.path, names::UPSTREAM_CA_KEY));

@@ -7,6 +7,7 @@ pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// A new connection that sends nothing. Browsers and pools open theirs ahead of use.
 pub const FIRST_BYTE: Duration = Duration::from_secs(30);
 /// How long a captured or `--report-only` connection that no rule allows may stay silent before it counts as opaque.
+/// On the web's ports it has as long as any handshake.
 pub const UNLISTED_WAIT: Duration = Duration::from_secs(1);
 /// How long what a refused client still sends is read and dropped, so that a reset does not swallow our answer.
 pub const LINGER: Duration = Duration::from_secs(5);
@@ -23,8 +24,14 @@ pub const HELLO_BYTES: usize = 64 << 10;
 pub const HEAD_BYTES: usize = 64 << 10;
 /// A response's line and headers.
 pub const RESPONSE_HEAD_BYTES: usize = 256 << 10;
+/// Headers in an HTTP/1 request or response.
+pub const HEADERS: usize = 256;
 /// What HTTP/1 buffers for one connection in each direction.
 pub const BUFFER_BYTES: usize = 256 << 10;
+/// Large HTTP reads whose receivers have not caught up, in all. Past it, every read is a narrow one.
+pub const WIDE_READ_BYTES: usize = 4 << 20;
+/// Such a read. It stays below the size of hyper's first buffer, which a full read would double.
+pub const NARROW_READ_BYTES: usize = 8000;
 /// A request body that has to be read before the verdict, such as a Git LFS batch call.
 pub const JUDGED_BODY_BYTES: usize = 1 << 20;
 /// How long a body is held back for the origin's `100 Continue`.
@@ -43,8 +50,8 @@ pub const UNCLEARED_BYTES: usize = 1 << 20;
 
 /// Streams at once on one HTTP/2 connection.
 pub const STREAMS: u32 = 256;
-/// HTTP/2 flow-control windows, for a stream and for a connection. One stalled stream leaves room for the others.
-pub const WINDOWS: (u32, u32) = (2 << 20, 8 << 20);
+/// HTTP/2 flow-control windows, for a stream and for a connection. Fifteen stalled streams leave room for others.
+pub const WINDOWS: (u32, u32) = (2 << 20, 32 << 20);
 
 /// The silence after which the kernel probes an upstream HTTP connection.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(60);

@@ -42,7 +42,8 @@ impl Tunnel {
     pub(crate) async fn run(self, proxy: Arc<Proxy>, visitor: Arc<Visitor>, mut client: Stream) -> Option<Relay> {
         let Self { permit, mut upstream } = self;
         if permit.handling() != Handling::Opaque {
-            let hello = sniff(&mut client, if permit.is_tolerated() { UNLISTED_WAIT } else { HANDSHAKE }).await?;
+            let patience = if permit.is_tolerated() { unlisted_wait(permit.target().port) } else { HANDSHAKE };
+            let hello = sniff(&mut client, patience).await?;
             let (wire, named) = match &hello {
                 Hello::Tls { server_name } => (Wire::Tls, server_name.as_deref()),
                 Hello::Http1 | Hello::Http2 => (Wire::Http, None),
@@ -69,6 +70,11 @@ impl Tunnel {
         permit.open();
         Some(Relay::new(client, origin.into(), permit, visitor, proxy.idle_timeout))
     }
+}
+
+/// A client of the web that is silent is only slow. Elsewhere it may be waiting for its server.
+pub(crate) fn unlisted_wait(port: u16) -> Duration {
+    if matches!(port, 80 | 443 | 8080 | 8443) { HANDSHAKE } else { UNLISTED_WAIT }
 }
 
 /// What the client speaks. One that waits for the server to speak first is `Other`; one that leaves is `None`.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use crate::stream::{Body, whole};
@@ -15,8 +15,15 @@ pub struct Http2(SendRequest<Body>);
 impl Http2 {
     #[track_caller]
     pub fn over(wire: Wire) -> Self {
-        let (sender, connection) =
-            block_on("an HTTP/2 handshake", handshake(TokioExecutor::new(), TokioIo::new(wire.io))).unwrap();
+        Self::with_windows(wire, 2 << 20, 5 << 20)
+    }
+
+    /// With these flow-control windows for a stream and for the connection.
+    #[track_caller]
+    pub fn with_windows(wire: Wire, stream: u32, connection: u32) -> Self {
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder.initial_stream_window_size(stream).initial_connection_window_size(connection);
+        let (sender, connection) = block_on("an HTTP/2 handshake", builder.handshake(TokioIo::new(wire.io))).unwrap();
         RUNTIME.spawn(connection);
         Self(sender)
     }

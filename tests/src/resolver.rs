@@ -62,9 +62,16 @@ struct Zone {
 
 impl Default for Resolver {
     fn default() -> Self {
+        Self::bind("127.0.0.1:0")
+    }
+}
+
+impl Resolver {
+    pub fn bind(address: &str) -> Self {
+        assert!(address.starts_with("127."), "mocks listen only on loopback, not {address}");
         let (udp, tcp) = block_on("a port that is free for UDP and TCP", async {
             loop {
-                let tcp = TcpListener::bind("127.0.0.1:0").await.unwrap();
+                let tcp = TcpListener::bind(address).await.unwrap();
                 if let Ok(udp) = UdpSocket::bind(tcp.local_addr().unwrap()).await {
                     return (udp, tcp);
                 }
@@ -78,9 +85,7 @@ impl Default for Resolver {
             zone,
         }
     }
-}
 
-impl Resolver {
     /// Gives a name these addresses, for a minute.
     pub fn add(&self, name: &str, addresses: &[&str]) {
         self.set(name, Answer::addresses(addresses, 60));

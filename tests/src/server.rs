@@ -62,6 +62,14 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// Has `sh -c SCRIPT` start it, as `"$@"`, in a mount namespace of its own. This drops earlier `args` and `env`.
+    pub fn unshared(mut self, script: &str) -> Self {
+        self.command = Command::new("unshare");
+        self.command.args(["--mount", "sh", "-ec", script, "sh"]).arg(crate::binary()).arg("serve");
+        self.command.current_dir(self.lab.path(""));
+        self
+    }
+
     /// Sends stdout elsewhere, which leaves [`Outgate::events`] empty.
     pub fn stdout(self, stdout: impl Into<Stdio>) -> Self {
         Self { stdout: stdout.into(), ..self }

@@ -42,6 +42,9 @@ pub(crate) struct Flags {
     /// A name server to ask [default: the system's]
     #[arg(long, env = "OUTGATE_RESOLVER", value_name = "IP:PORT", value_delimiter = ',', value_parser = name_server, help_heading = UPSTREAM)]
     pub(crate) resolver: Vec<SocketAddr>,
+    /// Copy /etc/hosts and /etc/resolv.conf here once, and read the copies at every start
+    #[arg(long, env = "OUTGATE_RESOLVER_COPIES", value_name = "DIR", hide_short_help = true, help_heading = UPSTREAM)]
+    pub(crate) resolver_copies: Option<PathBuf>,
     /// A company proxy to chain through, as http://[USER:PASSWORD@]HOST:PORT
     #[arg(long, env = "OUTGATE_UPSTREAM_PROXY", hide_env_values = true, value_name = "URL", help_heading = UPSTREAM)]
     pub(crate) upstream_proxy: Option<String>,

@@ -156,7 +156,7 @@ impl Service {
 
 fn gate(flags: &Flags, listeners: &Listeners, gateway: bool, notary: Option<&Notary>) -> anyhow::Result<Arc<Gate>> {
     let own = OwnAddresses(listeners.own_addresses()?);
-    let resolver = Resolver::new(&flags.resolver, &own)?;
+    let resolver = Resolver::new(&flags.resolver, flags.resolver_copies.as_deref(), &own)?;
     let settings = outgate_gate::Settings {
         own,
         upstream_proxy: flags

@@ -12,7 +12,7 @@ pub(super) fn read(text: &str, pins: &mut Pins) -> Result<(), String> {
             [module, version, hash] if version.starts_with('v') && hash.contains(':') => {
                 pins.pin(escaped(module), escaped(version))
             }
-            _ => return Err(format!("line {number} is not a module, a version and a hash")),
+            _ => return Err(format!("line {number} is not a module, a version and a hash; run `go mod tidy`")),
         }
     }
     Ok(())

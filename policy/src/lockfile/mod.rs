@@ -100,6 +100,10 @@ impl Lockfile {
         packages.flat_map(|(name, versions)| versions.iter().map(move |version| (name.as_str(), version.as_str())))
     }
 
+    pub(crate) fn pins_nothing(&self) -> bool {
+        self.pins().all(|pins| pins.packages.is_empty() && pins.paths.is_empty())
+    }
+
     /// Whether this admits every path that `other` does.
     pub(crate) fn covers(&self, other: &Lockfile) -> bool {
         other.bases.is_subset(&self.bases)
@@ -157,6 +161,6 @@ fn toml_packages<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, S
     toml::from_str::<File<T>>(text).map(|file| file.package).map_err(|error| {
         let line =
             1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
-        format!("line {line}: {}", error.message())
+        format!("line {line}: {}; have its package manager write it again", error.message())
     })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{Event, Parser};
 
 use super::{Lockfile, Pins};
@@ -10,7 +11,7 @@ use super::{Lockfile, Pins};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PackageLock {
-    lockfile_version: Option<u32>,
+    lockfile_version: Option<IgnoredAny>,
     packages: Option<BTreeMap<String, Installed>>,
 }
 
@@ -85,7 +86,8 @@ pub(super) fn read_pnpm(text: &str, pins: &mut Pins) -> Result<(), String> {
     let mut has_version = false;
     let mut events = Parser::new_from_str(text);
     while let Some(next) = events.next_event() {
-        let (event, _) = next.map_err(|error| format!("line {}: {}", error.marker().line(), error.info()))?;
+        let (event, _) =
+            next.map_err(|error| format!("line {}: {}; run `pnpm install`", error.marker().line(), error.info()))?;
         let key_at = |depth: usize| open.get(depth).and_then(|(_, key)| key.as_deref());
         match (&event, open.last()) {
             (Event::MappingStart { .. }, _) => open.push((true, None)),
@@ -124,6 +126,7 @@ fn pin_pnpm_key(key: &str, pins: &mut Pins) {
 }
 
 pub(super) fn read_yarn(text: &str, pins: &mut Pins) -> Result<(), String> {
+    const QUOTES: [char; 2] = ['"', '\''];
     let mut entries: Vec<(&str, BTreeMap<&str, &str>)> = Vec::new();
     for (line, number) in text.lines().map(str::trim_end).zip(1..) {
         let content = line.trim_start();
@@ -131,11 +134,11 @@ pub(super) fn read_yarn(text: &str, pins: &mut Pins) -> Result<(), String> {
             continue;
         }
         match (content.strip_suffix(':').filter(|_| content == line), entries.last_mut()) {
-            (Some(wanted), _) => entries.push((wanted.trim_start_matches('"'), BTreeMap::new())),
+            (Some(wanted), _) => entries.push((wanted.trim_start_matches(QUOTES), BTreeMap::new())),
             (None, Some((_, fields))) if content != line => {
                 // An entry's own fields come before its dependencies, one of which may be named `version`.
                 if let Some((key, value)) = content.split_once([' ', '\t']) {
-                    fields.entry(key.trim_end_matches(':')).or_insert(value.trim().trim_matches('"'));
+                    fields.entry(key.trim_end_matches(':')).or_insert(value.trim().trim_matches(QUOTES));
                 }
             }
             _ => return Err(format!("line {number} is not as yarn writes it; run `yarn install`")),
@@ -149,7 +152,7 @@ pub(super) fn read_yarn(text: &str, pins: &mut Pins) -> Result<(), String> {
         } else if let (Some((name, range)), Some(version), Some(url)) =
             (name_and_rest(wanted), fields.get("version"), fields.get("resolved"))
         {
-            let alias = range.split([',', '"']).next().and_then(|range| range.strip_prefix("npm:"));
+            let alias = range.split([',', '"', '\'']).next().and_then(|range| range.strip_prefix("npm:"));
             let name = alias.map_or(name, |target| name_and_rest(target).map_or(target, |(name, _)| name));
             pin(pins, name, version, Some(url));
         }

@@ -7,6 +7,8 @@ use crate::Access::{Download, Publish};
 
 const READ: &[&str] = &["GET", "HEAD"];
 const POST: &[&str] = &["POST"];
+/// Where Google's Artifact Registry redirects a download to, on its own host.
+const SIGNED_DOWNLOADS: &str = "/artifacts-downloads/**";
 
 pub(super) fn routes(preset: Preset) -> Vec<Route> {
     match preset {
@@ -52,6 +54,7 @@ pub(super) fn routes(preset: Preset) -> Vec<Route> {
                     "/**/*.egg",
                     "/**/*.metadata",
                     "/**/integrity/*/*/*/provenance",
+                    SIGNED_DOWNLOADS,
                 ],
             ),
             // Private indexes take uploads at their own root, not at /legacy/.
@@ -63,7 +66,7 @@ pub(super) fn routes(preset: Preset) -> Vec<Route> {
             Route::new(Publish, &["PUT", "DELETE", "PATCH"], &["/**/api/v1/crates/**"]),
         ],
         Preset::Go => vec![
-            Route::new(Download, READ, &["/**/@v/*", "/**/@latest"]),
+            Route::new(Download, READ, &["/**/@v/*", "/**/@latest", SIGNED_DOWNLOADS]),
             Route::new(Download, READ, &["/**/sumdb/**", "/latest", "/lookup/**", "/tile/**"]),
         ],
         Preset::Maven => vec![
@@ -73,7 +76,7 @@ pub(super) fn routes(preset: Preset) -> Vec<Route> {
         ],
         Preset::Apt => vec![Route::new(Download, READ, &["/**"])],
         Preset::Oci => vec![
-            Route::new(Download, READ, &["/v2/**", "/**/blobs/**"]),
+            Route::new(Download, READ, &["/v2/**", "/**/blobs/**", SIGNED_DOWNLOADS]),
             Route::new(Download, &["GET", "POST"], &["/**/token", "/**/token/", "/**/auth"]),
             Route::new(Publish, &["GET", "POST", "PATCH", "PUT", "DELETE"], &["/v2/**/blobs/uploads/**"]),
             Route::new(Publish, &["PUT", "DELETE"], &["/v2/**"]),

@@ -6,6 +6,11 @@ use super::tree::{Entry, Node, Value};
 use super::{Place, Problem, Report};
 use crate::bounds::MAX_ITEMS;
 
+/// What a word processor or a chat program makes of quotes.
+const CURLY_QUOTES: [char; 8] = ['“', '”', '‘', '’', '„', '‚', '«', '»'];
+/// The keys whose values are for people.
+const PROSE: [&str; 4] = ["purpose", "owner", "reason", "approval_reference"];
+
 pub(crate) struct Fields<'a> {
     /// What messages call this map.
     name: &'static str,
@@ -29,7 +34,11 @@ impl<'a> Fields<'a> {
             Value::Null => Some(&[][..]),
             Value::Text(_) | Value::List(_) => {
                 let problem = Problem::new(format!("{name} must be a map of keys and values"));
-                report.error(node.place, problem.help("write `key: value`, with a space after the colon"));
+                let help = match &node.value {
+                    Value::Text(text) if name.ends_with("rule") && !text.contains(':') => "put `host: ` before it",
+                    _ => "write `key: value`, with a space after the colon",
+                };
+                report.error(node.place, problem.help(help));
                 None
             }
         };
@@ -71,6 +80,10 @@ impl<'a> Fields<'a> {
     /// Parses one value, reporting what is wrong with it.
     pub(crate) fn parse<T>(&self, key: &str, node: &Node, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
         let parsed = match &node.value {
+            Value::Text(text) if text.trim().starts_with(CURLY_QUOTES) && !PROSE.contains(&key) => {
+                let problem = Problem::new(format!("`{key}` is in curly quotes, which would be part of its value"));
+                Err(problem.help("use plain quotes"))
+            }
             Value::Text(text) if !text.trim().is_empty() => parse(text.trim()),
             Value::Text(_) | Value::Null => {
                 Err(Problem::new(format!("`{key}` has an empty value")).help("fill it in, or remove it"))

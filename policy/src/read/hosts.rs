@@ -13,6 +13,11 @@ const TENANT_LABELS: &[&str] =
     &["s3", "compute", "compute-1", "elb", "blob", "blob.core", "cloudapp", "r2", "run", "users"];
 
 pub(super) fn host(text: &str) -> Result<Host, Problem> {
+    // IDNA takes these as letters, and a deny rule for the result would match nothing.
+    if let Some(mark) = text.chars().find(|c| matches!(c, '\u{2010}'..='\u{205e}' | '\u{2212}' | '«' | '»')) {
+        let problem = Problem::new(format!("the host holds the typographic mark {}", mark.escape_unicode()));
+        return Err(problem.help("type it again, with plain hyphens and quotes"));
+    }
     Host::parse(text)
         .map_err(|error| pasted(text).unwrap_or_else(|| Problem::new(format!("not a valid host: {error}"))))
 }
@@ -21,6 +26,9 @@ pub(super) fn host(text: &str) -> Result<Host, Problem> {
 fn pasted(text: &str) -> Option<Problem> {
     if let Ok(Target { host, port }) = Target::parse(text, None) {
         return Some(Problem::new("a host has no port").help(format!("write `host: {host}` and `ports: [{port}]`")));
+    }
+    if text.contains([',', ' ']) {
+        return Some(Problem::new("a host has no comma or space").help("write a rule for each host"));
     }
     let with_scheme = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     let url = url::Url::parse(&with_scheme).ok().filter(|_| text.contains('/'))?;

@@ -146,7 +146,9 @@ pub struct PathPattern {
 impl PathPattern {
     /// The error says what a pattern must look like.
     pub fn parse(text: &str) -> Result<PathPattern, &'static str> {
-        if !text.starts_with('/') {
+        if text.contains("://") {
+            Err("expected a path, not a URL; its host goes under `host`, and what follows the host goes here")
+        } else if !text.starts_with('/') {
             Err("a path starts with `/`")
         } else if text.len() > MAX_PATTERN_BYTES {
             Err("a path pattern has at most 1024 bytes")

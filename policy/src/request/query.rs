@@ -1,5 +1,6 @@
 //! Query patterns. Servers differ on which of a repeated key wins, so every occurrence counts.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
@@ -17,7 +18,7 @@ impl QueryPattern {
     /// Whether the parameter is there, and everything that a server could take for it has a listed value.
     pub(crate) fn holds(&self, query: &str) -> bool {
         let listed = |value: &[u8]| self.values.iter().any(|pattern| glob::matches_bytes(pattern.as_bytes(), value));
-        query.split('&').map(pair).any(|(key, _)| decode(key) == self.key.as_bytes())
+        query.split('&').map(pair).any(|(key, _)| *decode(key) == *self.key.as_bytes())
             && values_of(query, &self.key).all(|value| listed(&value))
     }
 
@@ -51,24 +52,27 @@ impl fmt::Display for QueryPattern {
 }
 
 /// The decoded value of each parameter that some server would take for `key`, with `;` as a separator or not.
-pub(super) fn values_of<'a>(query: &'a str, key: &str) -> impl Iterator<Item = Vec<u8>> + 'a {
-    let key = loose_key(key.as_bytes());
+pub(super) fn values_of<'a>(query: &'a str, key: &'a str) -> impl Iterator<Item = Cow<'a, [u8]>> {
     let by_semicolon = query.split('&').filter(|part| part.contains(';')).flat_map(|part| part.split(';'));
     let pairs = query.split('&').chain(by_semicolon).map(pair);
-    pairs.filter(move |(other, _)| loose_key(&decode(other)) == key).map(|(_, value)| decode(value))
+    pairs.filter(|(other, _)| loose_key(&decode(other)).eq(loose_key(key.as_bytes()))).map(|(_, value)| decode(value))
 }
 
 fn pair(part: &str) -> (&str, &str) {
     part.split_once('=').unwrap_or((part, ""))
 }
 
-fn decode(text: &str) -> Vec<u8> {
-    percent_decode_str(&text.replace('+', " ")).collect()
+fn decode(text: &str) -> Cow<'_, [u8]> {
+    if text.contains('+') {
+        percent_decode_str(&text.replace('+', " ")).collect()
+    } else {
+        percent_decode_str(text).into()
+    }
 }
 
 /// ASP.NET ignores a key's case; Rack and PHP drop `[]`; PHP also stops at NUL and turns dots and spaces into `_`.
-fn loose_key(key: &[u8]) -> Vec<u8> {
+fn loose_key(key: &[u8]) -> impl Iterator<Item = u8> {
     let key = key.strip_suffix(b"[]").unwrap_or(key).trim_ascii_start();
     let fold = |byte: &u8| if b". ".contains(byte) { b'_' } else { byte.to_ascii_lowercase() };
-    key.iter().take_while(|&&byte| byte != 0).map(fold).collect()
+    key.iter().take_while(|&&byte| byte != 0).map(fold)
 }

@@ -57,6 +57,10 @@ pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Time
                 Problem::new(format!("{method} is not a usual method")).help("check its spelling"),
             );
         }
+        if rule.lockfile.as_ref().is_some_and(|lockfile| lockfile.pins_nothing()) {
+            let problem = Problem::new("the lockfile pins no package, so none can be fetched");
+            report.warning(rule.place, problem.help("have its package manager write it again"));
+        }
         if let Some(end) = rule.expires_at.filter(|&end| end <= now) {
             report.warning(rule.place, Problem::new(format!("this rule expired at {end}")).help("remove or renew it"));
         }

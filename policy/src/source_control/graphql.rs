@@ -11,21 +11,30 @@ use crate::{Action, Request};
 /// Fields that lead to objects of the same repository.
 #[rustfmt::skip]
 const INWARD: &[&str] = &[
-    "associatedPullRequests", "autoMergeRequest", "baseRef", "checkRuns", "checkSuite", "checkSuites", "comments",
-    "commit", "commits", "contexts", "defaultBranchRef", "edges", "entries", "file", "files", "history", "issue",
-    "issueOrPullRequest", "issueTemplates", "issues", "label", "labels", "languages", "latestRelease", "latestReviews",
-    "licenseInfo", "mergeCommit", "milestone", "milestones", "node", "nodes", "object", "pageInfo", "parents",
-    "potentialMergeCommit", "primaryLanguage", "pullRequest", "pullRequestTemplates", "pullRequests", "reactionGroups",
-    "ref", "refs", "release", "releases", "reviewRequests", "reviewThreads", "reviews", "status", "statusCheckRollup",
+    "autoMergeRequest", "baseRef", "checkRuns", "checkSuite", "checkSuites", "comments", "commit", "commits", "contexts",
+    "defaultBranchRef", "edges", "entries", "file", "files", "history", "issue", "issueOrPullRequest", "issueTemplates",
+    "issues", "label", "labels", "languages", "latestRelease", "latestReviews", "licenseInfo", "mergeCommit",
+    "milestone", "milestones", "node", "nodes", "object", "pageInfo", "parents", "potentialMergeCommit",
+    "primaryLanguage", "pullRequest", "pullRequestTemplates", "pullRequests", "reactionGroups", "ref", "refs", "release",
+    "releases", "reviewRequests", "reviewThreads", "reviews", "status", "statusCheckRollup", "subIssuesSummary",
     "target", "tree", "workflow", "workflowRun",
 ];
-/// Fields that lead to people and to other repositories, of which only names and other plain values may be read.
+/// Fields that lead to people, projects and other repositories, of which only names and other plain values may be read.
 #[rustfmt::skip]
 const OUTWARD: &[&str] = &[
-    "assignableUsers", "assignees", "author", "authors", "baseRepository", "committer", "enabledBy", "headRepository",
-    "headRepositoryOwner", "mergedBy", "organization", "owner", "parent", "repository", "requestedReviewer", "user",
-    "users",
+    "assignableUsers", "assignees", "associatedPullRequests", "author", "authors", "baseRepository", "blockedBy",
+    "blocking", "committer", "enabledBy", "headRepository", "headRepositoryOwner", "issueType", "mergedBy",
+    "organization", "owner", "parent", "projectCards", "projectItems", "repository", "requestedReviewer", "subIssues",
+    "user", "users",
 ];
+/// Fields that may be followed out there, as they lead to one neighbour and not to a choice of them.
+#[rustfmt::skip]
+const ONWARD: &[&str] = &[
+    "column", "defaultBranchRef", "edges", "fieldValueByName", "node", "nodes", "organization", "owner", "pageInfo",
+    "project", "user",
+];
+/// Plain values that hold a whole text.
+const TEXTS: &[&str] = &["body", "bodyHTML", "bodyText", "note", "readme"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
@@ -80,7 +89,10 @@ fn check_queries(definitions: &[Definition<'_>], body: &Object, repository: &str
                     let is_ours = || named(arguments, body).is_some_and(|it| it.eq_ignore_ascii_case(repository));
                     let leaves =
                         || Objection::path(format!("the GraphQL field `{name:.64}` may lead out of {repository}"));
-                    work.push((step(place, name, selections.is_empty(), is_ours).ok_or_else(leaves)?, selections));
+                    work.push((
+                        step(place, name, arguments, selections.is_empty(), is_ours).ok_or_else(leaves)?,
+                        selections,
+                    ));
                 }
             }
         }
@@ -89,17 +101,18 @@ fn check_queries(definitions: &[Definition<'_>], body: &Object, repository: &str
 }
 
 /// Where a field leads, if it may be followed.
-fn step(from: Place, field: &str, is_leaf: bool, is_ours: impl Fn() -> bool) -> Option<Place> {
+fn step(from: Place, field: &str, arguments: &[Token<'_>], is_leaf: bool, is_ours: impl Fn() -> bool) -> Option<Place> {
     match (from, field) {
         (Place::Root, "repository") => is_ours().then_some(Place::Inside),
         (Place::Root, "viewer" | "rateLimit" | "__typename") => Some(Place::Outside),
         (Place::Root, "__schema" | "__type") | (Place::Schema, _) => Some(Place::Schema),
         // The token would clone without passing through the capability.
         (Place::Root, _) | (_, "tempCloneToken") => None,
+        (Place::Outside, _) if TEXTS.contains(&field) => None,
         _ if is_leaf => Some(from),
         (Place::Inside, _) if INWARD.contains(&field) => Some(Place::Inside),
         (Place::Inside, _) if OUTWARD.contains(&field) => Some(Place::Outside),
-        (Place::Outside, "nodes" | "edges" | "node" | "pageInfo" | "owner" | "user" | "defaultBranchRef") => Some(from),
+        (Place::Outside, _) if ONWARD.contains(&field) || (field == "repository" && arguments.is_empty()) => Some(from),
         _ => None,
     }
 }

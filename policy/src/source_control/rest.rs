@@ -8,7 +8,16 @@ use crate::Action::{self, *};
 use crate::Request;
 
 /// Settings that can hold secrets, so that even reading them takes the `settings` action.
-const CONFIDENTIAL: &[&str] = &["hooks", "keys", "secrets", "variables", "environments", "secret-scanning"];
+const CONFIDENTIAL: &[&str] = &[
+    "hooks",
+    "keys",
+    "secrets",
+    "variables",
+    "environments",
+    "secret-scanning",
+    "organization-secrets",
+    "organization-variables",
+];
 /// The other sections whose writes are `settings`.
 const SETTINGS: &[&str] =
     &["autolinks", "collaborators", "invitations", "pages", "rulesets", "topics", "vulnerability-alerts"];

@@ -151,6 +151,7 @@ fn each_rest_write_needs_its_action() {
         ("settings", "PATCH", "", "{}"),
         ("settings", "DELETE", "/branches/main/protection", ""),
         ("settings", "GET", "/actions/variables", ""),
+        ("settings", "GET", "/actions/organization-variables", ""),
         ("settings", "GET", "/%48ooks", ""),
     ] {
         for listed in crate::Action::ALL {
@@ -196,6 +197,11 @@ fn graphql_reads_only_the_repository_and_mutates_only_when_listed() {
         "fragment r on Repository { id owner { login } defaultBranchRef { name } }\r\n\
          query Q($o: String!, $n: String!) { viewer { login } a: repository(owner: $o, name: $n) { ...r parent { ...r } } }",
         r#"{ repository(name: "site", owner: "acme") { pullRequests(first: 3, after: "} mutation {") { nodes { title } } } }"#,
+        // The links that `gh pr view` and `gh issue view` follow.
+        "{ repository(owner: $o, name: $n) { pullRequest(number: 1) { body projectCards { nodes { project { name } } } \
+         reviewRequests { nodes { requestedReviewer { ... on Team { organization { login } } } } } } } }",
+        "{ repository(owner: $o, name: $n) { issue(number: 1) { issueType { name } subIssuesSummary { total } \
+         parent { title repository { nameWithOwner } } blockedBy { nodes { title repository { nameWithOwner } } } } } }",
         "# mutation { x }\n{ ...f } fragment f on Query { __typename ...f }",
     ] {
         assert_eq!(call(USUAL, query), Ok(0), "{query}");
@@ -210,6 +216,8 @@ fn graphql_reads_only_the_repository_and_mutates_only_when_listed() {
         "{ repository(owner: $o, name: $n) { ...f } } fragment f on R { owner { repository(name: $other) { id } } }",
         "{ repository(owner: $o, name: $n) { parent { object(expression: $o) { id } } } }",
         "{ repository(owner: $o, name: $n) { tempCloneToken } }",
+        "{ repository(owner: $o, name: $n) { issue(number: 1) { parent { body } } } }",
+        "{ repository(owner: $o, name: $n) { ref { associatedPullRequests { nodes { baseRef { name } } } } } }",
         "{ __typename } #\rmutation { x }",
         "subscription { x }",
     ] {

@@ -186,6 +186,15 @@ fn go() {
 }
 
 #[test]
+fn quotes_make_no_difference() {
+    for (name, text) in NPM_FILES {
+        let requoted = if *name == "yarn.lock" { text.replace('"', "'") } else { text.replace("n\": 3", "n\": \"3\"") };
+        let [plain, other] = [*text, &requoted].map(|text| locked_with("preset: npm", name, text).unwrap());
+        assert_eq!(plain.allow_rules()[0].lockfile, other.allow_rules()[0].lockfile, "{name}");
+    }
+}
+
+#[test]
 fn a_lockfile_that_cannot_be_trusted_stops_the_load() {
     for (keys, name, text, words) in [
         ("preset: pypi", "requirements.txt", "a==1\nb>=2", "line 2 does not pin"),

@@ -11,13 +11,13 @@ use outgate_policy::{Handling, Host, Reason, Target};
 use tokio::net::TcpStream;
 
 use super::invalid_host;
-use crate::bounds::{HANDSHAKE, UNLISTED_WAIT};
+use crate::bounds::HANDSHAKE;
 use crate::hello::Hello;
 use crate::http::{self, Scope, Session};
 use crate::proxy::Proxy;
 use crate::relay::Relay;
 use crate::stream::Stream;
-use crate::tunnel::{Tunnel, sniff, turn_away};
+use crate::tunnel::{Tunnel, sniff, turn_away, unlisted_wait};
 
 pub(crate) async fn enter(proxy: Arc<Proxy>, visitor: Arc<Visitor>, socket: TcpStream) -> Option<Relay> {
     // A connection made straight to this listener has no other destination, and is judged as one to this port.
@@ -29,7 +29,7 @@ pub(crate) async fn enter(proxy: Arc<Proxy>, visitor: Arc<Visitor>, socket: TcpS
     let hello = match captured.handling {
         Some(Handling::Opaque) => Hello::Other,
         Some(_) => sniff(&mut stream, HANDSHAKE).await?,
-        None => sniff(&mut stream, UNLISTED_WAIT).await.unwrap_or(Hello::Other),
+        None => sniff(&mut stream, unlisted_wait(port)).await.unwrap_or(Hello::Other),
     };
     let opened = match &hello {
         Hello::Http1 | Hello::Http2 => {

@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Version};
 use outgate_audit::{Event, Kind, clipped};
 use outgate_gate::Refusal;
-use outgate_policy::{Reason, Target, Wire};
+use outgate_policy::{Host, Reason, Target, Wire};
 
 use super::session::{Scope, Session};
 use crate::door::{invalid_host, unreadable};
@@ -71,7 +71,7 @@ pub(super) fn read(session: &Session, head: &Parts) -> Result<Asked, Refusal> {
         }
     };
     for text in named {
-        if parse(text, target.port)? != target {
+        if !is_name_of(&target, text.as_bytes()) && parse(text, target.port)? != target {
             let (host, other_host) = (Some(target.host.to_string()), Some(clipped(text)));
             return Err(refuse(
                 Reason::HostMismatch,
@@ -80,6 +80,11 @@ pub(super) fn read(session: &Session, head: &Parts) -> Result<Asked, Refusal> {
         }
     }
     Ok(Asked { target, wire })
+}
+
+/// The usual Host header, which needs no parsing.
+fn is_name_of(target: &Target, text: &[u8]) -> bool {
+    matches!(&target.host, Host::Name(name) if name.as_str().as_bytes() == text)
 }
 
 fn refuse(session: &Session, head: &Parts, reason: Reason, event: Event) -> Refusal {
@@ -92,11 +97,15 @@ fn refuse(session: &Session, head: &Parts, reason: Reason, event: Event) -> Refu
 impl Asked {
     /// The Host for the origin: the client's own where it is just the canonical target, as signatures may cover it.
     pub(super) fn host_header(&self, head: &Parts) -> Option<HeaderValue> {
+        let default_port = self.target.port == if self.wire == Wire::Tls { 443 } else { 80 };
+        let sent = head.headers.get(HOST);
+        if default_port && sent.is_some_and(|sent| is_name_of(&self.target, sent.as_bytes())) {
+            return sent.cloned();
+        }
         let full = self.target.to_string();
         let bare = full.rsplit_once(':').map_or(full.as_str(), |(host, _)| host);
-        let default_port = self.target.port == if self.wire == Wire::Tls { 443 } else { 80 };
-        match head.headers.get(HOST) {
-            Some(sent) if sent == &full || (default_port && sent == bare) => Some(sent.clone()),
+        match sent {
+            Some(sent) if sent == &full => Some(sent.clone()),
             _ => HeaderValue::from_str(if default_port { bare } else { &full }).ok(),
         }
     }

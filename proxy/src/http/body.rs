@@ -144,12 +144,8 @@ impl Body for Source {
 }
 
 impl Download {
-    pub(super) fn own(bytes: Bytes) -> Self {
-        Self::Own(bytes)
-    }
-
-    pub(super) fn relayed(body: Incoming, permit: Permit, connection: Option<Connection>, busy: Busy) -> Self {
-        Self::Relayed(Relayed { body, permit, connection, busy, ended: false })
+    pub(super) fn relayed(body: Incoming, permit: Permit, connection: Connection, busy: Busy) -> Self {
+        Self::Relayed(Relayed { body, permit, connection: Some(connection), busy, ended: false })
     }
 }
 

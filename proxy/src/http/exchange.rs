@@ -12,7 +12,7 @@ use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use outgate_audit::{Event, Kind, Via};
-use outgate_gate::{Attempt, Client, Fault, HttpAttempt, OWN_NAME, Permit, Proof, Refusal};
+use outgate_gate::{Attempt, Cause, Client, Fault, HttpAttempt, OWN_NAME, Permit, Proof, Refusal};
 use outgate_policy::{Handling, Host, Reason};
 
 use super::asked::{self, Asked};
@@ -20,16 +20,17 @@ use super::body::{Download, Source, Upload};
 use super::git::Refused;
 use super::guard::{self, Guard};
 use super::session::{Busy, Scope, Session};
+use super::throttle::{InStep, Throttled};
 use super::{headers, hold, judged, problem, redirect, upstream, watched};
 use crate::bounds::SHORT_RESPONSE_BYTES;
 use crate::door::{connect, unreadable};
 use crate::relay::Relay;
-use crate::stream::Stream;
 
-pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Response<Download>, h2::Error> {
+pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Response<InStep<Download>>, h2::Error> {
     let (head, body) = request.into_parts();
     let (http1, has_more) = (head.version != Version::HTTP_2, !body.is_end_stream());
     let old_client = (head.version == Version::HTTP_10).then(|| Arc::clone(busy.session()));
+    let outlet = http1.then(|| busy.session().blocked.clone());
     let is_head = head.method == Method::HEAD;
     let is_connect = head.method == Method::CONNECT && matches!(busy.session().scope, Scope::Proxy { .. });
     let outcome = match asked::check(busy.session(), &head) {
@@ -38,8 +39,10 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Res
         Err(refusal) => Err(refusal),
     };
     // The body is gone, so we cannot send it again. Told this, an HTTP/2 client does, as it would without us.
-    if !http1 && outcome.as_ref().is_err_and(|refusal| refusal.cause() == Fault::StreamRefused.into()) {
-        return Err(h2::Reason::REFUSED_STREAM.into());
+    match outcome.as_ref().err().filter(|_| !http1).map(Refusal::cause) {
+        Some(Cause::Failed(Fault::StreamRefused)) => return Err(h2::Reason::REFUSED_STREAM.into()),
+        Some(Cause::Failed(Fault::Http1Required)) => return Err(h2::Reason::HTTP_1_1_REQUIRED.into()),
+        _ => {}
     }
     let mut response = outcome.unwrap_or_else(|refusal| {
         let mut response = problem::response(&refusal);
@@ -50,7 +53,7 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Res
         if http1 && unusable {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        response.map(Download::own)
+        response.map(Download::Own)
     });
     // hyper leaves out the body of an answer to HEAD in HTTP/1 only, and an HTTP/2 client resets a stream that has one.
     if let (true, Download::Own(body)) = (is_head && !http1, response.body_mut()) {
@@ -59,7 +62,7 @@ pub(super) async fn answer(busy: Busy, request: Request<Incoming>) -> Result<Res
     if let Some(session) = old_client.filter(|_| response.body().size_hint().exact().is_none()) {
         session.unframed.store(true, Relaxed);
     }
-    Ok(response)
+    Ok(response.map(|body| InStep { body, outlet }))
 }
 
 async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response<Download>, Refusal> {
@@ -67,11 +70,11 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
     let asked = asked::read(session, &head)?;
     let client = identify(session, &head, &asked)?;
     if matches!(&asked.target.host, Host::Name(name) if name.as_str() == OWN_NAME) {
-        return Ok(problem::own_page(&client, head.uri.path()).map(Download::own));
+        return Ok(problem::own_page(&client, head.uri.path()).map(Download::Own));
     }
     let (permit, mut source) = match admit(session, &client, &mut head, &asked, body).await {
         Ok(admitted) => admitted,
-        Err(refused) => return refused.answer(&head).map(|response| response.map(Download::own)),
+        Err(refused) => return refused.answer(&head).map(|response| response.map(Download::Own)),
     };
 
     let protocol = headers::upgrade(&head.headers).and_then(|offer| HeaderValue::from_str(offer).ok());
@@ -115,7 +118,7 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
         redirect::vet(&permit, &asked, &method, &uri, &response)?;
     }
     let switched = (status == StatusCode::SWITCHING_PROTOCOLS).then(|| response.headers().get(UPGRADE).cloned());
-    headers::clean_response(response.headers_mut());
+    headers::clean_response(response.headers_mut(), status);
     let origin_version = std::mem::replace(response.version_mut(), Version::HTTP_11);
     if let Some(switched) = switched {
         let agreed =
@@ -134,16 +137,16 @@ async fn forward(busy: Busy, mut head: Parts, body: Incoming) -> Result<Response
             client_side,
             hyper::upgrade::on(&mut response),
         ));
-        return Ok(response.map(|_| Download::own(Bytes::new())));
+        return Ok(response.map(|_| Download::Own(Bytes::new())));
     }
     // Some HTTP/2 origins send a body after all. Their clients have the head by then and never see the stream's error.
     if method == Method::HEAD && origin_version == Version::HTTP_2 {
-        return Ok(response.map(|_| Download::own(Bytes::new())));
+        return Ok(response.map(|_| Download::Own(Bytes::new())));
     }
     if response.body().size_hint().exact().is_none_or(|length| length > SHORT_RESPONSE_BYTES) {
         permit.open();
     }
-    let response = response.map(|body| Download::relayed(body, permit, Some(lease), busy));
+    let response = response.map(|body| Download::relayed(body, permit, lease, busy));
     Ok(if let Some(guard) = guard { guard.scrubbed(response) } else { response })
 }
 
@@ -213,7 +216,7 @@ async fn open_tunnel(session: &Arc<Session>, mut head: Parts, has_body: bool) ->
     let (proxy, visitor) = (Arc::clone(&session.proxy), Arc::clone(&session.visitor));
     let handshake = Box::pin(async move { opened.run(proxy, visitor, watched::unwrap(upgrade.await.ok()?)?).await });
     tokio::spawn(Relay::after(handshake));
-    Ok(Response::new(Download::own(Bytes::new())))
+    Ok(Response::new(Download::Own(Bytes::new())))
 }
 
 /// Relays a connection that has switched protocols. The session lives as long, since it holds the tunnel's permit.
@@ -224,8 +227,8 @@ async fn relay_switched(
     client: OnUpgrade,
     origin: OnUpgrade,
 ) -> Option<()> {
-    let origin = origin.await.ok()?.downcast::<hyper_util::rt::TokioIo<Stream>>().ok()?;
-    let origin = origin.io.into_inner().unread(&origin.read_buf);
+    let origin = origin.await.ok()?.downcast::<hyper_util::rt::TokioIo<Throttled>>().ok()?;
+    let origin = origin.io.into_inner().stream.unread(&origin.read_buf);
     let client = watched::unwrap(client.await.ok()?)?;
     match guard.filter(|guard| guard.is_websocket()) {
         Some(guard) => Box::pin(guard.relay(client, origin, session.proxy.idle_timeout)).await,

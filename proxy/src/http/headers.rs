@@ -1,7 +1,7 @@
 //! Which headers stop at this hop. All others pass with their values and their letter case.
 
-use http::header::{CONNECTION, COOKIE, TE, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, TE, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
@@ -52,8 +52,14 @@ pub(super) fn clean_request_trailers(trailers: &mut HeaderMap, stripped: &[Strin
     remove(trailers, |name| is_among(name, stripped) || judged.iter().any(|names| is_among(name, names)));
 }
 
-pub(super) fn clean_response(headers: &mut HeaderMap) {
+pub(super) fn clean_response(headers: &mut HeaderMap, status: StatusCode) {
     remove(headers, |name| NOT_FROM_ORIGINS.contains(&name.as_str()));
+    // HTTP/1 clients put up with a length that is repeated or on a 204, and HTTP/2 clients do not. hyper writes a body's.
+    let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
+    let is_odd = lengths.next().is_some_and(|first| first.as_bytes().contains(&b',') || lengths.next().is_some());
+    if is_odd || status == StatusCode::NO_CONTENT {
+        headers.remove(CONTENT_LENGTH);
+    }
 }
 
 pub(super) fn switch_to(headers: &mut HeaderMap, protocol: HeaderValue) {
@@ -71,11 +77,9 @@ pub(super) fn join_cookies(headers: &mut HeaderMap) {
 
 /// Removes the hop-by-hop headers and the `unwanted` ones.
 fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    let connection = headers.get_all(CONNECTION);
-    let listed = |name: &HeaderName| {
-        let mut options = connection.iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-        options.any(|option| option.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
-    };
+    let options = headers.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let options: Vec<_> = options.map(<[u8]>::trim_ascii).filter(|option| *option != b"keep-alive").collect();
+    let listed = |name: &HeaderName| options.iter().any(|option| option.eq_ignore_ascii_case(name.as_ref()));
     let gone: Vec<_> = headers
         .keys()
         .filter(|name| HOP_BY_HOP.contains(&name.as_str()) || unwanted(name) || listed(name))

@@ -15,6 +15,7 @@ pub(crate) mod problem;
 mod redirect;
 mod replay;
 mod session;
+mod throttle;
 mod upstream;
 mod watched;
 

@@ -14,6 +14,7 @@ use outgate_policy::{Policy, Target, Wire};
 use parking_lot::Mutex;
 
 use super::body::Upload;
+use super::throttle::{Blocked, InStep};
 use crate::bounds::{POOL_IDLE, POOL_PER_TARGET, POOL_TOTAL};
 
 #[derive(Default)]
@@ -46,8 +47,8 @@ pub(super) struct Connection {
 }
 
 pub(super) enum Sender {
-    Http1(http1::SendRequest<Upload>),
-    Http2(http2::SendRequest<Upload>),
+    Http1(http1::SendRequest<InStep<Upload>>, Blocked),
+    Http2(http2::SendRequest<InStep<Upload>>),
 }
 
 impl Key {
@@ -63,7 +64,7 @@ impl Pool {
         let shelf = shelves.by_key.get_mut(key)?;
         let place = shelf.iter().rposition(|(connection, _)| {
             let fits = match &connection.sender {
-                Sender::Http1(sender) => sender.is_ready() && (connection.negotiated || !h2_client),
+                Sender::Http1(sender, _) => sender.is_ready() && (connection.negotiated || !h2_client),
                 Sender::Http2(sender) => !sender.is_closed() && (h2_client || !connection.negotiated),
             };
             fits && permit.adopt(connection.address)
@@ -101,7 +102,7 @@ impl Pool {
 impl Connection {
     pub(super) fn is_closed(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_closed(),
+            Sender::Http1(sender, _) => sender.is_closed(),
             Sender::Http2(sender) => sender.is_closed(),
         }
     }

@@ -17,9 +17,10 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::exchange;
+use super::throttle::Blocked;
 use super::upstream::Multiplexed;
 use super::watched::Watched;
-use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, STREAMS, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, HEADERS, STREAMS, WINDOWS};
 use crate::door::unreadable;
 use crate::idle::Idle;
 use crate::proxy::Proxy;
@@ -40,6 +41,7 @@ pub(crate) struct Session {
     pub(super) moved: AtomicBool,
     /// The response has no length and no chunks, so only the way in which we close says whether it is whole.
     pub(super) unframed: AtomicBool,
+    pub(super) blocked: Blocked,
     exchanges: AtomicUsize,
 }
 
@@ -97,6 +99,7 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
         .preserve_header_case(true)
         .header_read_timeout(None)
         .max_header_size(HEAD_BYTES)
+        .max_headers(HEADERS)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(io, service)
         .with_upgrades();
@@ -120,6 +123,7 @@ impl Session {
             stalled: AtomicBool::new(false),
             moved: AtomicBool::new(false),
             unframed: AtomicBool::new(false),
+            blocked: Blocked::default(),
             exchanges: AtomicUsize::new(0),
         })
     }
@@ -209,6 +213,8 @@ impl Busy {
 
 impl Drop for Busy {
     fn drop(&mut self) {
+        // If the pool served this one, the origin may close the unused connection before the next request.
+        self.0.dialled.lock().take();
         self.0.exchanges.fetch_sub(1, Relaxed);
     }
 }

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use http::header::{CONNECTION, EXPECT, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
 use http::uri::{Parts, PathAndQuery, Scheme};
@@ -15,13 +16,15 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use outgate_gate::{Failure, Fault, Permit, Refusal};
 use outgate_policy::Wire;
+use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 
 use super::body::Upload;
 use super::headers;
 use super::pool::{Connection, Key, Pool, Sender};
 use super::session::Session;
-use crate::bounds::{BUFFER_BYTES, KEEP_ALIVE, RESPONSE_HEAD_BYTES, WINDOWS};
+use super::throttle::{Blocked, InStep, Throttled};
+use crate::bounds::{BUFFER_BYTES, HEADERS, KEEP_ALIVE, RESPONSE_HEAD_BYTES, WINDOWS};
 use crate::stream::Stream;
 use crate::tls::Offer;
 
@@ -31,6 +34,8 @@ use crate::tls::Offer;
 pub(super) struct Multiplexed {
     /// Locked while dialling, so that a burst of streams opens one connection.
     connections: tokio::sync::Mutex<Vec<Connection>>,
+    /// The last dial that failed, and when. The streams that were waiting for it do not each try again in turn.
+    failed: Mutex<Option<(Instant, Failure)>>,
     origin_is_http1: AtomicBool,
 }
 
@@ -39,8 +44,9 @@ pub(super) async fn send(
     session: &Session,
     permit: &Permit,
     wire: Wire,
-    mut request: Request<Upload>,
+    request: Request<Upload>,
 ) -> Result<(Response<Incoming>, Connection), Refusal> {
+    let mut request = request.map(|body| InStep { body, outlet: None });
     let (key, h2_client) = (Key::new(permit, wire), request.version() == Version::HTTP_2);
     let (mut connection, mut reused) =
         match (!h2_client).then(|| session.proxy.pool.take(&key, permit, false)).flatten() {
@@ -54,7 +60,7 @@ pub(super) async fn send(
         shape(&mut request, permit, wire, &connection.sender)
             .map_err(|error| permit.fail(Fault::Internal.because(error)))?;
         let outcome = match &mut connection.sender {
-            Sender::Http1(sender) => sender.try_send_request(request).await,
+            Sender::Http1(sender, _) => sender.try_send_request(request).await,
             Sender::Http2(sender) => sender.try_send_request(request).await,
         };
         let mut error = match outcome {
@@ -78,7 +84,7 @@ async fn obtain(
     h2_client: bool,
 ) -> Result<(Connection, bool), Refusal> {
     let multiplexed = &session.multiplexed;
-    let mut shared = None;
+    let (mut shared, asked) = (None, Instant::now());
     if h2_client {
         shared = Some(multiplexed.connections.lock().await).filter(|_| !multiplexed.origin_is_http1());
     }
@@ -88,10 +94,17 @@ async fn obtain(
         if let Some(connection) = fitting.and_then(Connection::share) {
             return Ok((connection, true));
         }
+        if let Some((_, failure)) = multiplexed.failed.lock().clone().filter(|(when, _)| *when > asked) {
+            return Err(permit.fail(failure));
+        }
     }
     let (connection, reused) = match session.proxy.pool.take(&key, permit, h2_client) {
         Some(connection) => (connection, true),
-        None => (dial(session, permit, wire, key, h2_client).await?, false),
+        None => {
+            let note =
+                |refusal: &Refusal| *multiplexed.failed.lock() = refusal.failure().map(|it| (Instant::now(), it));
+            (dial(session, permit, wire, key, h2_client).await.inspect_err(note)?, false)
+        }
     };
     if let Some(shared) = &mut shared {
         shared.extend(connection.share());
@@ -152,21 +165,29 @@ async fn handshake(stream: Stream, h2: bool) -> hyper::Result<(Sender, Option<Ar
         }));
         return Ok((Sender::Http2(sender), Some(streams)));
     }
+    let blocked = Blocked::default();
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
         .allow_spaces_after_header_name_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .max_header_size(RESPONSE_HEAD_BYTES)
+        .max_headers(HEADERS)
         .max_buf_size(BUFFER_BYTES)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Throttled::new(stream, blocked.clone())))
         .await?;
     tokio::spawn(connection.with_upgrades());
-    Ok((Sender::Http1(sender), None))
+    Ok((Sender::Http1(sender, blocked), None))
 }
 
 /// Puts the target where this connection's HTTP version expects it. The Host header has been set from the judged target.
-fn shape(request: &mut Request<Upload>, permit: &Permit, wire: Wire, sender: &Sender) -> Result<(), http::Error> {
+fn shape(
+    request: &mut Request<InStep<Upload>>,
+    permit: &Permit,
+    wire: Wire,
+    sender: &Sender,
+) -> Result<(), http::Error> {
     let (h2, forward_proxy) = (matches!(sender, Sender::Http2(_)), permit.forward_proxy());
     let mut uri = Parts::default();
     uri.path_and_query = Some(match request.uri().path_and_query() {
@@ -180,10 +201,11 @@ fn shape(request: &mut Request<Upload>, permit: &Permit, wire: Wire, sender: &Se
         uri.authority = Some(host.as_bytes().try_into()?);
     }
     *request.uri_mut() = Uri::from_parts(uri)?;
+    request.body_mut().outlet = if let Sender::Http1(_, blocked) = sender { Some(blocked.clone()) } else { None };
     if h2 {
         request.headers_mut().remove(HOST);
         request.headers_mut().remove(EXPECT);
-        request.body_mut().release();
+        request.body_mut().body.release();
         return Ok(());
     }
     let (was_h2, unknown_length) = (request.version() == Version::HTTP_2, request.body().size_hint().exact().is_none());
@@ -208,8 +230,8 @@ fn shape(request: &mut Request<Upload>, permit: &Permit, wire: Wire, sender: &Se
 }
 
 /// Without the record of its headers' letter case, which costs more to copy than all the rest.
-fn copy(request: &Request<Upload>) -> Request<Upload> {
-    let mut copy = Request::new(Upload::empty());
+fn copy(request: &Request<InStep<Upload>>) -> Request<InStep<Upload>> {
+    let mut copy = Request::new(InStep { body: Upload::empty(), outlet: None });
     (*copy.method_mut(), *copy.uri_mut(), *copy.version_mut()) =
         (request.method().clone(), request.uri().clone(), request.version());
     *copy.headers_mut() = request.headers().clone();
@@ -217,12 +239,10 @@ fn copy(request: &Request<Upload>) -> Request<Upload> {
 }
 
 fn failure(error: &hyper::Error) -> Failure {
-    let unprocessed = error.source().and_then(|source| source.downcast_ref::<h2::Error>()).is_some_and(|h2| {
-        let retired = h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR);
-        h2.is_remote() && (retired || h2.reason() == Some(h2::Reason::REFUSED_STREAM))
-    });
-    let fault = match error {
-        _ if unprocessed => Fault::StreamRefused,
+    let h2 = error.source().and_then(|source| source.downcast_ref::<h2::Error>()).filter(|h2| h2.is_remote());
+    let fault = match h2.and_then(|h2| Some((h2.reason()?, h2.is_go_away()))) {
+        Some((h2::Reason::NO_ERROR, true) | (h2::Reason::REFUSED_STREAM, _)) => Fault::StreamRefused,
+        Some((h2::Reason::HTTP_1_1_REQUIRED, _)) => Fault::Http1Required,
         _ if error.is_parse() => Fault::HttpProtocol,
         _ if error.is_user() => Fault::ClientAborted,
         _ => Fault::ConnectionTerminated,

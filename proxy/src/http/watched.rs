@@ -12,16 +12,15 @@ use tokio::time::{Sleep, sleep};
 
 use super::framing::Framing;
 use super::session::Session;
+use super::throttle::Throttled;
 use crate::bounds::{HALF_CLOSED, HANDSHAKE, LINGER};
 use crate::stream::Stream;
 
 pub(super) struct Watched {
-    stream: Stream,
+    io: Throttled,
     session: Arc<Session>,
     /// None for HTTP/2, and once the connection has switched protocols.
     framing: Option<Framing>,
-    /// A write is waiting for the client to read.
-    blocked: bool,
     /// The wait that is under way. It is only armed when a read has to wait, which a prompt client never causes.
     deadline: Option<(Wait, Pin<Box<Sleep>>)>,
     shut: bool,
@@ -39,10 +38,9 @@ enum Wait {
 impl Watched {
     pub(super) fn new(stream: Stream, session: Arc<Session>, h2: bool) -> Self {
         Self {
-            stream,
+            io: Throttled::new(stream, session.blocked.clone()),
             session,
             framing: (!h2).then(Framing::default),
-            blocked: false,
             deadline: None,
             shut: false,
             resets: false,
@@ -56,7 +54,7 @@ impl Watched {
 
     fn set_resets(&mut self, resets: bool) {
         if self.resets != resets
-            && let Some(socket) = self.stream.as_socket()
+            && let Some(socket) = self.io.stream.as_socket()
         {
             // If this fails the socket is already gone.
             let _ = socket2::SockRef::from(socket).set_linger(resets.then_some(Duration::ZERO));
@@ -64,11 +62,10 @@ impl Watched {
         }
     }
 
-    /// Notes how a write or a flush went. While one waits, the client is still there and only slow.
+    /// Notes how a write or a flush went.
     fn wrote<T>(&mut self, outcome: Poll<T>, has_moved: bool) -> Poll<T> {
         self.set_resets(!self.shut && self.session.unframed.load(Relaxed));
-        let was_blocked = std::mem::replace(&mut self.blocked, outcome.is_pending());
-        if outcome.is_ready() && (has_moved || was_blocked) {
+        if outcome.is_ready() && has_moved {
             self.session.moved.store(true, Relaxed);
             if let Some((Wait::HalfClosed, deadline)) = &mut self.deadline {
                 deadline.as_mut().reset(tokio::time::Instant::now() + HALF_CLOSED);
@@ -81,13 +78,13 @@ impl Watched {
 /// The stream under a connection that has switched protocols, with what hyper had read ahead.
 pub(super) fn unwrap(upgraded: hyper::upgrade::Upgraded) -> Option<Stream> {
     let parts = upgraded.downcast::<hyper_util::rt::TokioIo<Watched>>().ok()?;
-    Some(parts.io.into_inner().stream.unread(&parts.read_buf))
+    Some(parts.io.into_inner().io.stream.unread(&parts.read_buf))
 }
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let (this, before) = (&mut *self, buffer.filled().len());
-        let outcome = Pin::new(&mut this.stream).poll_read(cx, buffer)?;
+        let outcome = Pin::new(&mut this.io).poll_read(cx, buffer)?;
         let read = buffer.filled().get(before..).unwrap_or_default();
         if outcome.is_pending() {
             if this.framing.as_ref().is_some_and(Framing::in_head) && !this.session.is_busy() {
@@ -107,7 +104,7 @@ impl AsyncRead for Watched {
         }
         if read.is_empty() && framing.is_between_requests() && this.session.is_busy() {
             // A half-close and a client that has gone look alike, so the response gets a little time to keep coming.
-            if this.poll_deadline(cx, Wait::HalfClosed, HALF_CLOSED).is_pending() || this.blocked {
+            if this.poll_deadline(cx, Wait::HalfClosed, HALF_CLOSED).is_pending() || this.io.blocked.get() {
                 return Poll::Pending;
             }
         } else if !framing.in_head() {
@@ -119,12 +116,12 @@ impl AsyncRead for Watched {
 
 impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        let outcome = Pin::new(&mut self.io).poll_write(cx, bytes);
         self.wrote(outcome, true)
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        let outcome = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
         self.wrote(outcome, true)
     }
 
@@ -133,15 +130,16 @@ impl AsyncWrite for Watched {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        let outcome = Pin::new(&mut self.stream).poll_flush(cx);
-        self.wrote(outcome, false)
+        let was_blocked = self.io.blocked.get();
+        let outcome = Pin::new(&mut self.io).poll_flush(cx);
+        self.wrote(outcome, was_blocked)
     }
 
     /// A client in mid-upload may not read our answer until it has sent everything, so what it sends is dropped for a while.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if !self.shut {
             self.set_resets(false);
-            ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+            ready!(Pin::new(&mut self.io).poll_shutdown(cx))?;
             self.shut = true;
         }
         let mut space = [std::mem::MaybeUninit::uninit(); 16 << 10];
@@ -149,7 +147,7 @@ impl AsyncWrite for Watched {
             && self.poll_deadline(cx, Wait::Linger, LINGER).is_pending()
         {
             let mut dropped = ReadBuf::uninit(&mut space);
-            if ready!(Pin::new(&mut self.stream).poll_read(cx, &mut dropped)).is_err() || dropped.filled().is_empty() {
+            if ready!(Pin::new(&mut self.io).poll_read(cx, &mut dropped)).is_err() || dropped.filled().is_empty() {
                 break;
             }
         }

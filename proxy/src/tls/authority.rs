@@ -30,7 +30,7 @@ pub(crate) struct Authority {
     subject: Vec<u8>,
     /// Sent after each leaf, when the CA is not itself a root.
     chain: Vec<CertificateDer<'static>>,
-    /// Made for the first leaf: seeding the random generator takes longer than all the rest of start-up.
+    /// Made for the first leaf, so that start-up does not wait for the random generator.
     keys: Mutex<Option<Arc<Keys>>>,
     leaves: Mutex<HashMap<Host, (Arc<ServerConfig>, SystemTime)>>,
 }
@@ -154,4 +154,26 @@ fn valid_for(days: u32) -> Result<CertificateParams, TlsError> {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "outgate");
     Ok(params)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaves_are_kept_until_they_age_or_are_too_many() {
+        let (certificate, key) = generate().unwrap();
+        let issuer = Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(&key).unwrap()).unwrap();
+        let (authority, host) = (Authority::new(issuer, sequence(&[]), Vec::new()), Host::parse("ok.test").unwrap());
+        let first = authority.config_for(&host).unwrap();
+        assert!(Arc::ptr_eq(&first, &authority.config_for(&host).unwrap()));
+
+        authority.leaves.lock().values_mut().for_each(|(_, issued)| *issued -= LEAF_RENEWAL);
+        assert!(!Arc::ptr_eq(&first, &authority.config_for(&host).unwrap()));
+
+        for number in 0..=LEAVES {
+            authority.config_for(&Host::parse(&format!("n{number}.test")).unwrap()).unwrap();
+            assert!(authority.leaves.lock().len() <= LEAVES);
+        }
+    }
 }

@@ -348,6 +348,7 @@ fn silent_connections_from_many_addresses_shut_nobody_out() {
     known.ask(by("blue", origin.get("/"))).assert_status(200);
 
     let mut silent: Vec<_> = (1..=40).map(|host| from(&format!("127.0.1.{host}"), &outgate, "proxy")).collect();
+    eventually("they fill every place", || outgate.metric("outgate_errors_total", &[]) >= 25.0);
 
     outgate.ask(by("blue", origin.get("/"))).assert_status(200);
     known.ask(by("blue", origin.get("/"))).assert_status(200);

@@ -36,6 +36,7 @@ mod mocks;
 mod modes;
 mod name_servers;
 mod names;
+mod odd_origins;
 mod operation;
 mod patience;
 mod redirects;

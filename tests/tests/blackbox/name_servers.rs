@@ -49,3 +49,30 @@ fn a_resolver_that_never_answers_for_ipv6_does_not_stop_ipv4() {
         outgate.ask(origin.get("/")).assert_status(200);
     }
 }
+
+#[test]
+fn a_name_server_that_does_not_know_edns_is_asked_without_it() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    lab.resolver.on("ok.test", |question| match question.message.edns {
+        Some(_) => Answer::Code(hickory_proto::op::ResponseCode::FormErr),
+        None => Answer::addresses(&["127.0.0.1"], 300),
+    });
+    let outgate = lab.serve(&allow(&[origin.rule("")]));
+
+    outgate.ask(origin.get("/")).assert_status(200);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_captured_connection_to_an_address_in_the_hosts_file_is_known_by_that_name() {
+    let lab = Lab::new();
+    lab.write("copies/hosts", "127.0.0.1 db.test\n");
+    lab.write("copies/resolv.conf", "");
+    let launch = lab.launch("version: 1\n").without("--resolver").flag("--resolver-copies", "copies");
+    let outgate = launch.flag("--transparent-listen", "127.0.0.1:0").start();
+
+    outgate_tests::Wire::dial(outgate.address("transparent")).send([0; 16]).assert_closed();
+
+    outgate.event(outgate_tests::json!({"decision": "deny", "host": "db.test"}));
+}

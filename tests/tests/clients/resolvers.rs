@@ -1,6 +1,6 @@
 //! dig, and the stub resolvers of glibc, musl and Go under a pod's search list.
 
-use outgate_tests::{Answer, Lab, Outgate, allow};
+use outgate_tests::{Answer, Lab, Outgate, Request, Resolver, allow};
 
 use crate::site::{host, own_address, shell};
 
@@ -59,8 +59,64 @@ fn stub_resolvers_get_through_a_search_list() {
             "found\nmissing\nmissing\nlater\n"
         );
     }
-    in_pod("GODEBUG=netdns=go GOPROXY=http://ok.test GOSUMDB=off go list -m -versions example.com/m");
+    let go = |host| {
+        in_pod(&format!("GODEBUG=netdns=go GOPROXY=http://{host} GOSUMDB=off go list -m -versions example.com/m"))
+    };
+    go("ok.test");
+    assert!(go("no.test").stderr.contains("no such host"));
+    assert!(go("down.test").stderr.contains("server misbehaving"));
 
     assert!(origin.seen().contains(&"GET /example.com/m/@v/list".into()));
     assert_eq!(lab.resolver.names(), ["down.test", "ok.test"]);
+}
+
+/// Starts outgate as a sidecar is started, with the lab's `hosts` and `resolv.conf` as the system's.
+fn sidecar(lab: &Lab, manifest: &str) -> Outgate {
+    let launch = lab.launch(manifest).without("--resolver").flag("--resolver-copies", "copies");
+    launch.unshared("for file in hosts resolv.conf; do mount --bind $file /etc/$file; done; exec \"$@\"").start()
+}
+
+fn cluster_resolver(lab: &Lab) -> Resolver {
+    let address = own_address();
+    lab.write("resolv.conf", format!("nameserver {address}\nsearch a.test b.test\noptions ndots:5\n"));
+    lab.write("hosts", "");
+    Resolver::bind(&format!("{address}:53"))
+}
+
+#[test]
+fn the_search_list_completes_short_names_and_gets_round_no_deny_rule() {
+    let lab = Lab::new();
+    let (resolver, origin) = (cluster_resolver(&lab), host(&lab, "ok.test", 80));
+    origin.on(|_| outgate_tests::Response::ok(""));
+    for name in ["app.b.test", "db.prod.b.test", "vault.a.test"] {
+        resolver.add(name, &[&origin.address.ip().to_string()]);
+    }
+    // A top-level domain exists, and has no address.
+    resolver.add("app", &[]);
+    let rules =
+        ["app", "db.prod", "vault"].map(|name| format!("{{host: {name}, ports: [80], addresses: [127.0.0.0/8]}}"));
+    let outgate = sidecar(&lab, &(allow(&rules) + "  deny: [{host: vault.a.test}]\n"));
+
+    outgate.ask(Request::get("http://app/")).assert_status(200);
+    outgate.ask(Request::get("http://db.prod/")).assert_status(200);
+    outgate.ask(Request::get("http://vault/")).assert_denied("denied_by_rule");
+
+    assert_eq!(origin.seen().len(), 2);
+    assert!(!resolver.names().iter().any(|name| name == "vault.a.test" || name == "app"));
+}
+
+#[test]
+fn a_workload_that_edits_the_pods_files_does_not_steer_a_restarted_sidecar() {
+    let lab = Lab::new();
+    let (resolver, ours, theirs) = (cluster_resolver(&lab), host(&lab, "ok.test", 80), host(&lab, "no.test", 80));
+    resolver.add("ok.test", &[&ours.address.ip().to_string()]);
+    let manifest = allow(&[ours.rule("")]);
+    sidecar(&lab, &manifest).stop();
+
+    let rogue = cluster_resolver(&lab);
+    lab.write("hosts", format!("{} ok.test\n", theirs.address.ip()));
+    sidecar(&lab, &manifest).ask(ours.get("/"));
+
+    assert_eq!((ours.seen().len(), rogue.names().len()), (1, 0));
+    theirs.assert_untouched();
 }

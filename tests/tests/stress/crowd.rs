@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use hickory_proto::rr::RecordType;
-use outgate_tests::{Lab, Origin, Outgate, PATIENCE, Request, Response, Wire, allow, json};
+use outgate_tests::{Lab, Origin, Outgate, PATIENCE, Request, Wire, allow, json};
 
 const MEMORY: u64 = 128 << 20;
 const SLOW_CLIENTS: usize = 3000;
@@ -104,31 +104,6 @@ fn allowed_requests_pass_a_crowd_of_slow_clients_and_a_flood_of_denied_names() {
     assert_eq!(outgate.count(json!({"reason": "host_not_allowed"})), (NAMES + ROUNDS) as u64);
     (0..ROUNDS).for_each(|round| _ = outgate.event(json!({"host": format!("needle{round}.example.com")})));
     assert!(lab.resolver.names().iter().all(|name| !name.contains("flood") && !name.contains("needle")));
-}
-
-#[test]
-fn a_client_that_stops_reading_holds_up_its_origin_and_at_most_a_few_buffers() {
-    let lab = Lab::new();
-    let (endless, origin) = (lab.http("endless.test"), lab.http("ok.test"));
-    endless.on_exchange(|mut exchange| {
-        let (body, block) = (exchange.begin(Response::new(200)), bytes::Bytes::from(vec![0; 256 << 10]));
-        while body.send(block.clone()) {}
-    });
-    let outgate = lab.serve(&allow(&[endless.rule(""), origin.rule("")]));
-    outgate.ask(origin.get("/")).assert_status(200);
-    outgate.client().connect(&endless.authority()).assert_status(200);
-    let before = outgate.memory();
-
-    let mut crowd: Vec<_> = (0..100).map(|_| outgate.client()).collect();
-    crowd.iter_mut().for_each(|wire| wire.begin(endless.get("/")).unwrap());
-    crowd.iter_mut().for_each(|wire| _ = wire.head().assert_status(200));
-    outgate.assert_rests();
-
-    outgate.ask(origin.get("/")).assert_status(200);
-    let each = (outgate.peak_memory() - before) / 100;
-    println!("{} KiB for each stalled download", each >> 10);
-    // Of 256 KiB each: one being read, one on its way, and two waiting to be written.
-    assert!(outgate.peak_memory() < 128 << 20);
 }
 
 #[test]

@@ -10,3 +10,4 @@
 mod clock;
 mod crowd;
 mod disk;
+mod stalled;

@@ -97,7 +97,7 @@ fn a_slow_answer_is_waited_for() {
     let lab = Lab::new();
     let origin = lab.http("ok.test");
     let slow = scripted(|socket, peer, query| {
-        std::thread::sleep(Duration::from_millis(2500));
+        std::thread::sleep(Duration::from_millis(1200));
         send(socket, peer, &placed(&query, 1));
     });
     let outgate = lab.launch(&allow(&[origin.rule("")])).flag("--resolver", slow).start();

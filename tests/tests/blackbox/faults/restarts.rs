@@ -42,9 +42,11 @@ fn a_hundred_reloads_under_load_each_take_hold_at_once_and_disturb_nothing_else(
     never.assert_untouched();
     assert_eq!(toggled.seen().iter().filter(|seen| *seen == "GET /counted").count(), 50);
     drop((tunnel, http1, http2));
+    // The last manifest's own pool may hold any number.
+    outgate.reload(|| lab.write("outgate.yaml", manifest(true)));
     let dropped = Instant::now();
     // Connections that were pooled under earlier manifests can serve nobody, and must not pile up.
-    eventually("old connections are closed", || outgate.sockets() <= idle + 2);
+    eventually("old connections are closed", || outgate.sockets() <= idle);
     assert!(dropped.elapsed().as_secs() < 25, "they were left to the pool's own time-out");
     outgate.stop();
     assert_eq!(

@@ -6,7 +6,9 @@ use crate::launch::{NOTHING, Run, python};
 
 /// Starts an interactive shell on a new terminal. `RUN` there is the run that this script was given, less its command.
 const SHELL: &str = r#"
-import fcntl, pty, select, shlex, termios
+import fcntl, pty, select, shlex, signal, termios
+# A shell that starts the tests in the background has them ignore these.
+for key in signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP: signal.signal(key, signal.SIG_DFL)
 run = shlex.join(sys.argv[1:sys.argv.index("--") + 1])
 shell, terminal = pty.fork()
 if not shell: os.execvpe("bash", ["bash", "--norc", "-i"], {**os.environ, "PS1": "outer> ", "TERM": "dumb"})

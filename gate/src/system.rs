@@ -1,0 +1,58 @@
+//! The system's name servers, search list and hosts file.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::{fs, io};
+
+use hickory_proto::rr;
+use hickory_resolver::{Hosts, system_conf};
+
+#[derive(Default)]
+pub(crate) struct System {
+    pub(crate) servers: Vec<SocketAddr>,
+    pub(crate) hosts: Hosts,
+    pub(crate) search: Vec<rr::Name>,
+    pub(crate) ndots: usize,
+}
+
+impl System {
+    /// A pod's containers share these files. With `copies`, what a workload writes to them never reaches its sidecar,
+    /// which started first and finds the same again after a restart.
+    pub(crate) fn read(copies: Option<&Path>) -> io::Result<Self> {
+        let mut system = Self::default();
+        let settings = match copies {
+            #[cfg(target_os = "linux")]
+            Some(folder) => {
+                system.hosts.read_hosts_conf(kept(folder, "hosts")?.as_slice())?;
+                system_conf::parse_resolv_conf(kept(folder, "resolv.conf")?)
+            }
+            #[cfg(not(target_os = "linux"))]
+            Some(_) => return Err(io::Error::other("that needs Linux")),
+            None => {
+                system.hosts = Hosts::from_system().unwrap_or_default();
+                system_conf::read_system_conf()
+            }
+        };
+        match settings {
+            Ok((config, options)) => {
+                system.servers = config.name_servers().iter().map(|server| SocketAddr::new(server.ip, 53)).collect();
+                (system.search, system.ndots) = (config.search().to_vec(), options.ndots);
+            }
+            Err(error) => tracing::warn!("the system names no DNS server ({error}); pass --resolver IP:PORT"),
+        }
+        Ok(system)
+    }
+}
+
+/// The copy of a file in /etc, which is made now if there is none.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux keeps its settings in these files"))]
+fn kept(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
+    let copy = folder.join(name);
+    if !copy.try_exists()? {
+        let unfinished = copy.with_added_extension("new");
+        fs::create_dir_all(folder)?;
+        fs::write(&unfinished, fs::read(Path::new("/etc").join(name)).unwrap_or_default())?;
+        fs::rename(unfinished, &copy)?;
+    }
+    fs::read(copy)
+}
