@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use outgate_policy::Reason;
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// The value of `v`.
@@ -96,7 +95,7 @@ pub struct Event {
     pub bytes_down: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
-    /// The name of the credential involved, never its value.
+    /// The names of the credentials involved, with commas between. Never a value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
     /// The id of the approval that was asked for, given, or used.
@@ -165,7 +164,7 @@ pub enum Decision {
 impl Event {
     /// The JSON Schema of one line.
     pub fn schema() -> serde_json::Value {
-        SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Self>().to_value()
+        schemars::schema_for!(Self).to_value()
     }
 
     /// An event about outgate itself.

@@ -21,7 +21,7 @@ pub mod text;
 
 pub use event::{Decision, Event, FORMAT_VERSION, Kind, Via};
 pub use filter::Filter;
-pub use log::{Head, Log};
+pub use log::Log;
 pub use ocsf::to_ocsf;
 pub use redact::{clipped, redact_headers};
 pub use sink::{Rotation, Sink};

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::bounds::{
     BACKLOG_MAX_BYTES, BACKLOG_REFUSE_BYTES, BATCH_DELAY, BUFFER_KEEP_BYTES, FOLD_FIRST, RETRY_DELAY, WRITE_STALL,
 };
-use crate::chain::{self, Link};
+use crate::chain;
 use crate::encode::encode;
 use crate::event::{Event, FORMAT_VERSION};
 use crate::fold::{Folded, Folder};
@@ -28,18 +28,12 @@ pub struct Log {
     dropped: AtomicU64,
 }
 
-/// The last line that reached the sink.
-#[derive(Clone, Copy, Debug)]
-pub struct Head {
-    pub seq: u64,
-    pub link: Link,
-}
-
 struct Queue {
     lines: Vec<u8>,
     seq: u64,
     folder: Folder,
-    head: Option<Head>,
+    /// The number of the last line that reached the sink.
+    written: u64,
     /// The writer is waiting for work, so the next event must wake it.
     asleep: bool,
     /// Someone is waiting in `flush`.
@@ -49,12 +43,12 @@ struct Queue {
 
 impl Log {
     pub fn start(sink: Sink, run_id: &str) -> io::Result<Arc<Self>> {
-        let head = sink.resumed.map(|(seq, link)| Head { seq, link });
+        let written = sink.resumed.map_or(0, |(seq, _)| seq);
         let queue = Queue {
             lines: Vec::new(),
-            seq: head.map_or(0, |head| head.seq),
+            seq: written,
             folder: Folder::new(),
-            head,
+            written,
             asleep: false,
             hurry: false,
             writing_since: None,
@@ -70,10 +64,6 @@ impl Log {
         let writer = Arc::clone(&log);
         thread::Builder::new().name("events".to_owned()).spawn(move || writer.write_forever(sink))?;
         Ok(log)
-    }
-
-    pub fn run_id(&self) -> &Arc<str> {
-        &self.run_id
     }
 
     /// Writes an event as a line of its own.
@@ -146,21 +136,21 @@ impl Log {
         }
     }
 
-    /// Writes all that is recorded so far, open bursts included. `None` if that fails or takes longer than `patience`.
-    pub fn flush(&self, patience: Duration) -> Option<Head> {
+    /// Writes all that is recorded so far, open bursts included. False if that fails or takes longer than `patience`.
+    pub fn flush(&self, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;
         let mut queue = self.queue.lock();
         self.report_repeats(&mut queue, true);
         let wanted = queue.seq;
-        while queue.head.map_or(0, |head| head.seq) < wanted {
+        while queue.written < wanted {
             queue.hurry = true;
             self.work.notify_one();
             if self.written.wait_until(&mut queue, deadline).timed_out() {
                 self.fail("the write did not finish in time");
-                return None;
+                return false;
             }
         }
-        queue.head
+        true
     }
 
     fn report_repeats(&self, queue: &mut Queue, all: bool) {
@@ -190,7 +180,7 @@ impl Log {
                 chained.shrink_to(2 * BUFFER_KEEP_BYTES);
             });
             queue.writing_since = None;
-            queue.head = last.map(|link| Head { seq, link });
+            queue.written = seq;
             self.written.notify_all();
             if queue.lines.len() < BACKLOG_REFUSE_BYTES && !self.healthy.swap(true, Relaxed) {
                 drop(thread::Builder::new().spawn(|| tracing::info!("events are written again")));

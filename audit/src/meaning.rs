@@ -2,33 +2,18 @@
 
 use std::net::IpAddr;
 
-use outgate_policy::{Denial, Grant, Host, Policy, Question, Reason, Request, Wire};
+use outgate_policy::{Denial, Grant, Host, Policy, Question, Reason, Request, Wire, is_usual_record, record_number};
 
 use crate::{Decision, Event, Kind};
 
-/// The record types that a manifest can name.
-const RECORD_TYPES: [(&str, u16); 18] = [
-    ("A", 1),
-    ("AAAA", 28),
-    ("HTTPS", 65),
-    ("SVCB", 64),
-    ("NS", 2),
-    ("CNAME", 5),
-    ("SOA", 6),
-    ("PTR", 12),
-    ("MX", 15),
-    ("TXT", 16),
-    ("SRV", 33),
-    ("NAPTR", 35),
-    ("DS", 43),
-    ("SSHFP", 44),
-    ("DNSKEY", 48),
-    ("TLSA", 52),
-    ("URI", 256),
-    ("CAA", 257),
-];
-
 impl Event {
+    /// These three wordings of `detail` are read back, so they never change. This one is in a `start` event.
+    pub const REPORT_ONLY: &str = "report only";
+    /// Opens that of `run`'s `stop` event.
+    pub const EXIT_STATUS: &str = "exit status ";
+    /// That of a look-up which `--report-only` let through in vain.
+    pub const NO_SUCH_NAME: &str = "the name does not exist";
+
     /// Whether it was denied, or would have been but for `--report-only`.
     pub(crate) fn is_refusal(&self) -> bool {
         self.kind != Kind::Lifecycle && matches!(self.decision, Some(Decision::Deny | Decision::WouldDeny))
@@ -57,13 +42,14 @@ impl Event {
     }
 
     pub(crate) fn starts_report_only(&self) -> bool {
-        self.action.as_deref() == Some("start") && self.detail.as_ref().is_some_and(|text| text.contains("report only"))
+        self.action.as_deref() == Some("start")
+            && self.detail.as_ref().is_some_and(|text| text.contains(Self::REPORT_ONLY))
     }
 
     /// The command's status, in the `stop` event of `run`.
     pub(crate) fn exit_status(&self) -> Option<i32> {
         self.action.as_deref().filter(|&action| action == "stop")?;
-        self.detail.as_deref()?.strip_prefix("exit status ")?.parse().ok()
+        self.detail.as_deref()?.strip_prefix(Self::EXIT_STATUS)?.parse().ok()
     }
 
     pub(crate) fn is_opaque(&self) -> bool {
@@ -73,7 +59,16 @@ impl Event {
     /// The number of the record type asked for; 0 for one that no manifest can allow.
     pub(crate) fn record_number(&self) -> Option<u16> {
         let name = self.record_type.as_deref()?;
-        Some(RECORD_TYPES.iter().find(|(known, _)| *known == name).map_or(0, |(_, number)| *number))
+        Some(record_number(name).unwrap_or(0))
+    }
+
+    /// Whether it asks for a record type that only `dns_types` allows.
+    pub(crate) fn is_rare_lookup(&self) -> bool {
+        self.record_number().is_some_and(|number| !is_usual_record(number))
+    }
+
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = &str> {
+        self.credential.iter().flat_map(|names| names.split(','))
     }
 
     /// The evaluator's verdict on this attempt under `policy`. `None` if the event does not name one host.

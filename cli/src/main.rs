@@ -5,11 +5,12 @@ mod diagnostics;
 mod kube;
 mod man;
 mod manifest;
+mod output;
 mod review;
 mod sandbox;
 mod serve;
+mod watch;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -70,7 +71,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(command) => command.run(),
         Command::Completions { shell } => completions(shell),
-        Command::Man => manifest::print(format_args!("{}", man::page(Cli::command()))).map(|()| ExitCode::SUCCESS),
+        Command::Man => output::print(man::page(Cli::command())).map(|()| ExitCode::SUCCESS),
         Command::Sandbox(command) => command.run(),
         Command::Manifest(command) => command.run(),
         Command::Review(command) => command.run(),
@@ -86,6 +87,6 @@ fn main() -> ExitCode {
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "outgate", &mut script);
-    std::io::stdout().write_all(&script)?;
+    output::print(String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,12 +3,9 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use http::HeaderValue;
 use ipnet::IpNet;
 use outgate_policy::{HOST_ALIAS, Host, Name, Target};
-use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,6 +14,7 @@ use url::Url;
 use crate::bounds::{DIAL_TOTAL, UPSTREAM_HEAD_BYTES};
 use crate::client::Client;
 use crate::dial;
+use crate::login::basic_login;
 use crate::refusal::{Failure, Fault};
 
 pub struct UpstreamProxy {
@@ -46,9 +44,7 @@ impl UpstreamProxy {
         let url = url.ok().filter(|url| url.scheme() == "http" && url.path() == "/").ok_or(UpstreamProxyError::Url)?;
         let host = url.host_str().and_then(|host| Host::parse(host).ok()).ok_or(UpstreamProxyError::Url)?;
         let mut login = None;
-        if !url.username().is_empty() {
-            let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            let basic = format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()));
+        if let Some(basic) = basic_login(&url) {
             login.insert(HeaderValue::try_from(basic).map_err(|_| UpstreamProxyError::Url)?).set_sensitive(true);
         }
         let entries = bypass.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty());

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use outgate_audit::{Decision, Event, Via};
 use outgate_policy::{Denial, Grant, Handling, Host, Policy, Question, Reason, RuleId, Wire, suggest_rule};
 
+use crate::directory::Shown;
 use crate::gate::Gate;
 use crate::meter::Over;
 use crate::refusal::{Cause, Fault, Refusal};
 use crate::tenant::{Live, Tenant};
-use crate::visitor::Shown;
 
 #[derive(Clone)]
 pub struct Client {

@@ -10,13 +10,14 @@ use outgate_audit::{Event, Log};
 
 use crate::chain::UpstreamProxy;
 use crate::clock;
+use crate::directory::Directory;
 use crate::lend::Prepared;
 use crate::metrics::Metrics;
 use crate::own::OwnAddresses;
 use crate::refusal::{Cause, Refusal};
 use crate::resolver::Resolver;
+use crate::seats::Seats;
 use crate::tenant::Tenant;
-use crate::visitor::{Directory, Seats};
 
 /// How this process is set up. None of it changes on reload.
 pub struct Settings {

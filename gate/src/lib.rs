@@ -12,8 +12,10 @@ mod chain;
 mod client;
 mod clock;
 mod dial;
+mod directory;
 mod gate;
 mod lend;
+mod login;
 mod lookup;
 mod meter;
 mod metrics;
@@ -35,8 +37,10 @@ pub use approval::{Announcement, Answer, AnswerError, Payload, Spool, Spooled, W
 pub use capture::Captured;
 pub use chain::{UpstreamProxy, UpstreamProxyError};
 pub use client::Client;
+pub use directory::{Proof, folded_name};
 pub use gate::{Gate, Settings};
 pub use lend::{LendError, Placeholders, Prepared, Watch};
+pub use login::basic_login;
 pub use lookup::{Lookup, Reply};
 pub use meter::Usage;
 pub use metrics::Metrics;
@@ -48,7 +52,4 @@ pub use room::{NoRoom, Room};
 pub use status::Status;
 pub use tenant::Tenant;
 pub use term::RenewError;
-pub use visitor::{Proof, Visitor};
-
-/// The name under which outgate answers for itself.
-pub const OWN_NAME: &str = "outgate.internal";
+pub use visitor::Visitor;

@@ -8,9 +8,8 @@ use std::time::Instant;
 use hickory_proto::rr::{RData, RecordType};
 use jiff::Timestamp;
 use outgate_audit::{Decision, Event, Kind};
-use outgate_policy::{Denial, Host, Name, Question, Reason};
+use outgate_policy::{Denial, Host, Name, OWN_NAME, Question, Reason};
 
-use crate::OWN_NAME;
 use crate::admit::take_name;
 use crate::bounds::TTL_ABSENT;
 use crate::cache::Answer;
@@ -153,7 +152,7 @@ impl Client {
                 self.tolerate(explained(&live.policy, &question, denial, lookup.event()))
             }
             Pass::Tolerated(denial) => {
-                let event = Event { detail: Some("the name does not exist".to_owned()), ..lookup.event() };
+                let event = Event { detail: Some(Event::NO_SUCH_NAME.to_owned()), ..lookup.event() };
                 self.tolerate(Event { suggestion: None, ..explained(&live.policy, &question, denial, event) });
             }
             Pass::Granted(_) if blocked.is_some() && addresses.is_empty() => {}

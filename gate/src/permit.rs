@@ -38,6 +38,8 @@ impl Permit {
             path: request.path.to_owned(),
             query: request.query.map(str::to_owned),
             upgrade: request.upgrade.map(str::to_owned),
+            has_body: request.has_body,
+            method_overrides: request.method_overrides.to_vec(),
             body: request.body.map(Box::from),
         });
         let stage = Stage::Unrecorded;

@@ -6,13 +6,20 @@
 use std::collections::BTreeMap;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use outgate_audit::Via;
+use parking_lot::Mutex;
 use socket2::Socket;
 
 use crate::tenant::Tenant;
+
+#[derive(Default)]
+pub(crate) struct Seats {
+    pub(crate) taken: AtomicUsize,
+    pub(crate) shares: Mutex<Shares>,
+}
 
 #[derive(Default)]
 pub(crate) struct Shares {
@@ -31,6 +38,12 @@ pub(crate) enum Place {
     None,
     Lobby(u64),
     Seat(Arc<Tenant>),
+}
+
+impl Seats {
+    pub(crate) fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
 }
 
 impl Shares {

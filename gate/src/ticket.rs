@@ -54,6 +54,8 @@ pub(crate) struct Asked {
     pub(crate) path: String,
     pub(crate) query: Option<String>,
     pub(crate) upgrade: Option<String>,
+    pub(crate) has_body: bool,
+    pub(crate) method_overrides: Vec<String>,
     /// As much of it as the verdict depended on.
     pub(crate) body: Option<Box<[u8]>>,
 }
@@ -93,6 +95,8 @@ impl Ticket {
             path: &asked.path,
             query: asked.query.as_deref(),
             upgrade: asked.upgrade.as_deref(),
+            has_body: asked.has_body,
+            method_overrides: &asked.method_overrides,
             body: asked.body.as_deref(),
             ..Request::new(&asked.method, "/")
         })

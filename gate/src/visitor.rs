@@ -1,95 +1,26 @@
 //! A client connection before it is known whose it is. Each holds a seat, and on a gateway nobody can take them all.
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use foldhash::HashMap;
-use ipnet::IpNet;
-use outgate_audit::chain::Link;
 use outgate_audit::{Event, Kind, Via};
-use outgate_policy::{Clients, Reason};
+use outgate_policy::Reason;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::bounds::ACCEPT_RETRY;
 use crate::client::Client;
+use crate::directory::{Proof, Shown};
 use crate::gate::Gate;
 use crate::refusal::{Cause, Fault, Refusal};
-use crate::seats::{Place, Shares};
-use crate::tenant::Tenant;
+use crate::seats::Place;
 
 pub struct Visitor {
     gate: Arc<Gate>,
     address: SocketAddr,
     /// Its share of a gateway.
     place: Mutex<Place>,
-}
-
-/// What a client showed, besides its address.
-#[derive(Clone, Copy, Default)]
-pub struct Proof<'a> {
-    /// A proxy login: the tenant's name and its password.
-    pub login: Option<(&'a str, &'a [u8])>,
-    /// The names in a client certificate that has been verified.
-    pub certificate_names: &'a [String],
-}
-
-/// What is kept of a proof, so that a reload that withdraws it also ends the connections that it opened.
-pub(crate) enum Shown {
-    Password(Link),
-    Certificate(Vec<String>),
-}
-
-impl Shown {
-    fn of(proof: Proof) -> Option<Arc<Self>> {
-        match (proof.login, proof.certificate_names) {
-            (Some((_, password)), _) => Some(Self::Password(Link::to(password))),
-            (None, []) => None,
-            (None, names) => Some(Self::Certificate(names.iter().map(|name| folded(name)).collect())),
-        }
-        .map(Arc::new)
-    }
-
-    fn is_among(&self, clients: &Clients) -> bool {
-        match self {
-            Self::Password(digest) => clients.password_sha256.iter().any(|known| {
-                verify_slices_are_equal(known.to_ascii_lowercase().as_bytes(), digest.as_str().as_bytes()).is_ok()
-            }),
-            Self::Certificate(names) => clients.certificate_names.iter().any(|known| names.contains(&folded(known))),
-        }
-    }
-}
-
-impl Client {
-    /// Whether a manifest with these `clients` still knows this one.
-    pub(crate) fn is_among(&self, clients: &Clients) -> bool {
-        match &self.shown {
-            _ if clients.is_empty() => !self.gate.settings.gateway,
-            Some(shown) => shown.is_among(clients),
-            None => clients.sources.iter().any(|range| range.contains(&self.address.ip())),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Seats {
-    taken: AtomicUsize,
-    shares: Mutex<Shares>,
-}
-
-/// The tenants, and how to find a client's. A name or range that two tenants claim belongs to neither.
-#[derive(Default)]
-pub(crate) struct Directory {
-    pub(crate) tenants: BTreeMap<String, Arc<Tenant>>,
-    /// The one tenant of a sidecar whose manifest names no clients.
-    everyone: Option<Arc<Tenant>>,
-    certificates: HashMap<String, Option<Arc<Tenant>>>,
-    sources: HashMap<IpNet, Option<Arc<Tenant>>>,
-    /// The prefix lengths in `sources`, longest first.
-    prefixes: Vec<u8>,
 }
 
 impl Gate {
@@ -198,67 +129,6 @@ impl Drop for Visitor {
         }
         self.gate.seats.taken.fetch_sub(1, Relaxed);
     }
-}
-
-impl Seats {
-    pub(crate) fn taken(&self) -> usize {
-        self.taken.load(Relaxed)
-    }
-}
-
-impl Directory {
-    pub(crate) fn new(tenants: BTreeMap<String, Arc<Tenant>>, gateway: bool) -> Self {
-        let mut directory = Self::default();
-        for (name, tenant) in &tenants {
-            let policy = tenant.policy();
-            let clients = &policy.manifest().identity.clients;
-            let claim = |owner: &mut Option<Arc<Tenant>>, what: &dyn std::fmt::Display| {
-                if owner.take_if(|owner| !Arc::ptr_eq(owner, tenant)).is_some() {
-                    tracing::error!("tenant {name} and another both claim {what}, which now identifies neither");
-                }
-            };
-            for subject in &clients.certificate_names {
-                let owner = directory.certificates.entry(folded(subject));
-                owner.and_modify(|owner| claim(owner, subject)).or_insert_with(|| Some(Arc::clone(tenant)));
-            }
-            for range in &clients.sources {
-                let owner = directory.sources.entry(range.trunc());
-                owner.and_modify(|owner| claim(owner, range)).or_insert_with(|| Some(Arc::clone(tenant)));
-                directory.prefixes.push(range.prefix_len());
-            }
-            if clients.is_empty() && !gateway {
-                directory.everyone = Some(Arc::clone(tenant));
-            }
-        }
-        directory.prefixes.sort_unstable_by(|a, b| b.cmp(a));
-        directory.prefixes.dedup();
-        Self { tenants, ..directory }
-    }
-
-    /// A login decides if there is one, then a certificate, then the narrowest source range.
-    fn find(&self, source: IpAddr, proof: Proof) -> Option<Arc<Tenant>> {
-        if self.everyone.is_some() {
-            return self.everyone.clone();
-        }
-        if let Some((user, password)) = proof.login {
-            let tenant = self.tenants.get(user).or_else(|| self.tenants.get(""))?;
-            let is_known = Shown::Password(Link::to(password)).is_among(&tenant.policy().manifest().identity.clients);
-            return is_known.then(|| Arc::clone(tenant));
-        }
-        if !proof.certificate_names.is_empty() {
-            let mut owners = proof.certificate_names.iter().filter_map(|name| self.certificates.get(&folded(name)));
-            let first = owners.next()?.as_ref()?;
-            let is_first = |owner: &Option<Arc<Tenant>>| owner.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, first));
-            return owners.all(is_first).then(|| Arc::clone(first));
-        }
-        let owner = |&prefix: &u8| self.sources.get(&IpNet::new(source, prefix).ok()?.trunc());
-        self.prefixes.iter().find_map(owner)?.clone()
-    }
-}
-
-/// Case makes no difference in a host name, but does in a URI.
-fn folded(name: &str) -> String {
-    if name.contains(':') { name.to_owned() } else { name.to_ascii_lowercase() }
 }
 
 /// A dual-stack listener reports IPv4 clients in their mapped form.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -36,7 +36,7 @@ pub struct Manifest {
 impl Manifest {
     /// Packs a manifest, which comes first, and the files that it names. Paths are absolute, and keep their relation.
     pub fn pack(files: Vec<(PathBuf, Vec<u8>)>, upstream_ca: Option<Vec<u8>>, secrets: Secrets) -> Result<Self, Error> {
-        let paths: Vec<_> = files.iter().map(|(path, _)| normalised(path)).collect();
+        let paths: Vec<_> = files.iter().map(|(path, _)| outgate_policy::normalised(path)).collect();
         let first = paths.first().map_or(Path::new(""), PathBuf::as_path);
         let root = first.ancestors().skip(1).find(|root| paths.iter().all(|path| path.starts_with(root)));
         let within = |path: &Path| root.and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path).to_owned();
@@ -74,7 +74,8 @@ impl Manifest {
         let bytes = files.get(own).ok_or_else(|| Error::Unusable(format!("it has no key {}", own.display())))?;
         let path = Path::new(MANIFEST.path).join(own);
         let mut read = |named: &Path| {
-            let found = normalised(named).strip_prefix(MANIFEST.path).ok().and_then(|within| files.get(within));
+            let found =
+                outgate_policy::normalised(named).strip_prefix(MANIFEST.path).ok().and_then(|within| files.get(within));
             found
                 .cloned()
                 .ok_or_else(|| io::Error::other("the ConfigMap has no such file; name files by relative paths"))
@@ -91,7 +92,9 @@ impl Manifest {
             CredentialSource::Env(name) if name.starts_with("OUTGATE_") || name == "TMPDIR" => {
                 format!("comes from {name}, but TMPDIR and OUTGATE_* configure the sidecar; choose another name")
             }
-            CredentialSource::File(path) if normalised(path).parent() != Some(Path::new(CREDENTIALS.path)) => {
+            CredentialSource::File(path)
+                if outgate_policy::normalised(path).parent() != Some(Path::new(CREDENTIALS.path)) =>
+            {
                 format!("comes from a file that the sidecar lacks; write `file: {}/KEY`", CREDENTIALS.path)
             }
             CredentialSource::Env(_) | CredentialSource::File(_) if self.secrets.credentials.is_none() => format!(
@@ -157,16 +160,4 @@ impl Secrets {
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.credentials.iter().chain(&self.ca).map(String::as_str)
     }
-}
-
-fn normalised(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            result.pop();
-        } else {
-            result.push(part);
-        }
-    }
-    result
 }

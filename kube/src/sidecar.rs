@@ -2,7 +2,7 @@
 //!
 //! Fields that the API server would default are written out, so that a stored pod can be compared with a fresh result.
 
-use outgate_policy::CredentialSource;
+use outgate_policy::{Credential, CredentialSource};
 use serde_json::{Value, json};
 
 use crate::field::{entry, list, name, text};
@@ -10,10 +10,6 @@ use crate::names::{
     self, ADMIN_PORT, CA, CONTROL, CREDENTIALS, DNS_PORT, MANIFEST, PROXY_UID, SPOOL, TRANSPARENT_PORT, TRUST, Volume,
 };
 use crate::{Error, Manifest};
-
-const PLACEHOLDER_VARIABLE: &str = "OUTGATE_PLACEHOLDER_";
-const PLACEHOLDER_START: &str = "outgate_";
-const PLACEHOLDER_BYTES: usize = 20;
 
 /// What the operator chooses for every pod.
 pub struct Settings {
@@ -40,22 +36,28 @@ impl Placeholders {
         let sidecars = list(pod, "/spec/initContainers").iter().filter(|container| name(container) == names::SIDECAR);
         let variables = sidecars.flat_map(|sidecar| list(sidecar, "/env"));
         let pairs = variables.map(|variable| (name(variable).to_owned(), text(variable, "/value").to_owned()));
-        Self(pairs.filter(|(name, value)| name.starts_with(PLACEHOLDER_VARIABLE) && is_placeholder(value)).collect())
+        Self(
+            pairs
+                .filter(|(name, value)| {
+                    name.starts_with(Credential::PLACEHOLDER_VARIABLE) && Credential::is_placeholder(value)
+                })
+                .collect(),
+        )
     }
 
     /// One for each credential of the manifest: kept where there is one, so that injection is repeatable.
     pub(crate) fn renewed(&self, manifest: &Manifest) -> Result<Self, Error> {
         let mut renewed = Self(Vec::new());
         for credential in manifest.credentials() {
-            let kept = self.get(&credential.name).filter(|kept| renewed.0.iter().all(|(_, taken)| taken != kept));
+            let kept = self.get(credential).filter(|kept| renewed.0.iter().all(|(_, taken)| taken != kept));
             let value = kept.map_or_else(fresh_placeholder, |kept| Ok(kept.to_owned()))?;
-            renewed.0.push((variable(&credential.name), value));
+            renewed.0.push((credential.placeholder_variable(), value));
         }
         Ok(renewed)
     }
 
-    pub(crate) fn get(&self, credential: &str) -> Option<&str> {
-        let wanted = variable(credential);
+    pub(crate) fn get(&self, credential: &Credential) -> Option<&str> {
+        let wanted = credential.placeholder_variable();
         self.0.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_str())
     }
 
@@ -64,21 +66,10 @@ impl Placeholders {
     }
 }
 
-fn variable(credential: &str) -> String {
-    let name = credential.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
-    format!("{PLACEHOLDER_VARIABLE}{name}")
-}
-
-fn is_placeholder(value: &str) -> bool {
-    value.strip_prefix(PLACEHOLDER_START).is_some_and(|digits| {
-        digits.len() == 2 * PLACEHOLDER_BYTES && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
-    })
-}
-
 fn fresh_placeholder() -> Result<String, Error> {
-    let mut bytes = [0; PLACEHOLDER_BYTES];
+    let mut bytes = [0; Credential::PLACEHOLDER_BYTES];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Unusable("the system gives no random numbers".to_owned()))?;
-    Ok(format!("{PLACEHOLDER_START}{}", bytes.map(|byte| format!("{byte:02x}")).concat()))
+    Ok(Credential::placeholder(&bytes))
 }
 
 pub(crate) fn containers(settings: &Settings, manifest: &Manifest, placeholders: &Placeholders) -> [Value; 2] {

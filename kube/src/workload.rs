@@ -41,9 +41,12 @@ pub(crate) fn connect(
     });
     let mut wanted: Vec<(&str, String)> =
         client_variables((Ipv4Addr::LOCALHOST, PROXY_PORT).into(), Some(Path::new(TRUST.path)));
-    wanted.extend(manifest.credentials().iter().filter_map(|credential| {
-        Some((credential.variable.as_deref()?, placeholders.get(&credential.name)?.to_owned()))
-    }));
+    wanted.extend(
+        manifest
+            .credentials()
+            .iter()
+            .filter_map(|credential| Some((credential.variable.as_deref()?, placeholders.get(credential)?.to_owned()))),
+    );
     let is_new = |wanted: &&(&str, String)| list(container, "/env").iter().all(|variable| name(variable) != wanted.0);
     let new: Vec<_> = wanted.iter().filter(is_new).map(|(name, value)| json!({"name": name, "value": value})).collect();
 

@@ -19,15 +19,25 @@ pub enum AddressClass {
     Reserved,
 }
 
-const fn v4(octets: [u8; 4], prefix: u8) -> IpNet {
-    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::from_octets(octets), prefix))
+/// A range with its mask worked out, as each request and DNS answer is held against some thirty of them.
+struct Block {
+    net: IpNet,
+    bits: u128,
+    mask: u128,
 }
 
-const fn v6(segments: [u16; 8], prefix: u8) -> IpNet {
-    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::from_segments(segments), prefix))
+const fn v4(octets: [u8; 4], prefix: u8) -> Block {
+    let address = Ipv4Addr::from_octets(octets);
+    let mask = !((1 << (32 - prefix)) - 1);
+    Block { net: IpNet::V4(Ipv4Net::new_assert(address, prefix)), bits: address.to_bits() as u128, mask }
 }
 
-const METADATA: &[IpNet] = &[
+const fn v6(segments: [u16; 8], prefix: u8) -> Block {
+    let address = Ipv6Addr::from_segments(segments);
+    Block { net: IpNet::V6(Ipv6Net::new_assert(address, prefix)), bits: address.to_bits(), mask: !0 << (128 - prefix) }
+}
+
+const METADATA: &[Block] = &[
     v4([169, 254, 169, 254], 32),                        // most clouds
     v4([169, 254, 169, 252], 32),                        // GKE workload identity
     v4([169, 254, 170, 2], 32),                          // ECS credentials
@@ -49,7 +59,7 @@ const METADATA: &[IpNet] = &[
 ];
 
 /// IANA's special-purpose registries (`data/`), plus multicast. The first row that matches wins.
-const BLOCKS: &[(IpNet, AddressClass)] = &[
+const BLOCKS: &[(Block, AddressClass)] = &[
     (v4([0, 0, 0, 0], 8), Reserved),
     (v4([10, 0, 0, 0], 8), Private),
     (v4([100, 64, 0, 0], 10), Private),
@@ -94,10 +104,15 @@ impl AddressClass {
     }
 
     fn listed(address: IpAddr) -> AddressClass {
-        if METADATA.iter().any(|net| net.contains(&address)) {
+        let bits = match address {
+            IpAddr::V4(address) => address.to_bits().into(),
+            IpAddr::V6(address) => address.to_bits(),
+        };
+        let holds = |block: &Block| bits & block.mask == block.bits && block.net.addr().is_ipv4() == address.is_ipv4();
+        if METADATA.iter().any(holds) {
             return Metadata;
         }
-        BLOCKS.iter().find(|(net, _)| net.contains(&address)).map_or(Reserved, |&(_, class)| class)
+        BLOCKS.iter().find(|(block, _)| holds(block)).map_or(Reserved, |&(_, class)| class)
     }
 }
 
@@ -109,7 +124,7 @@ pub(crate) fn opens(range: &IpNet, address: IpAddr, class: AddressClass) -> bool
 
 /// Whether a range is one address, or lies wholly within a cloud's block of services.
 pub(crate) fn is_exact(range: &IpNet) -> bool {
-    range.prefix_len() == range.max_prefix_len() || METADATA.iter().any(|net| net.contains(range))
+    range.prefix_len() == range.max_prefix_len() || METADATA.iter().any(|block| block.net.contains(range))
 }
 
 /// The IPv4 address that a mapped or NAT64 address stands for, or else the address itself.

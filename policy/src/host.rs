@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 /// The name for the loopback of the machine that outgate runs on.
 pub const HOST_ALIAS: &str = "host.outgate.internal";
 /// The name under which the proxy answers for itself.
-pub(crate) const OWN_NAME: &str = "outgate.internal";
+pub const OWN_NAME: &str = "outgate.internal";
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;

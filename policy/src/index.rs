@@ -5,16 +5,20 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use crate::{Host, HostPattern, Name};
 
+/// Most patterns have one entry, which is then found without another cache miss.
+type Slot<T> = SmallVec<[T; 2]>;
+
 #[derive(Debug)]
 pub(crate) struct HostIndex<T> {
-    exact: HashMap<Name, Vec<T>>,
-    children: HashMap<Name, Vec<T>>,
-    descendants: HashMap<Name, Vec<T>>,
-    any: Vec<T>,
-    nets: HashMap<IpNet, Vec<T>>,
+    exact: HashMap<Name, Slot<T>>,
+    children: HashMap<Name, Slot<T>>,
+    descendants: HashMap<Name, Slot<T>>,
+    any: Slot<T>,
+    nets: HashMap<IpNet, Slot<T>>,
     /// The prefix lengths in `nets`: an address is looked up once for each.
     prefixes: BTreeSet<u8>,
 }
@@ -25,7 +29,7 @@ impl<T> HostIndex<T> {
             exact: HashMap::default(),
             children: HashMap::default(),
             descendants: HashMap::default(),
-            any: Vec::new(),
+            any: Slot::new(),
             nets: HashMap::default(),
             prefixes: BTreeSet::new(),
         };
@@ -60,7 +64,7 @@ impl<T> HostIndex<T> {
         self.slots_around(address.to_canonical().into()).flatten().for_each(visit);
     }
 
-    fn slots_for_name<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a Vec<T>)) {
+    fn slots_for_name<'a>(&'a self, name: &Name, mut visit: impl FnMut(&'a Slot<T>)) {
         self.exact.get(name).map(&mut visit);
         if (self.children.is_empty() && self.descendants.is_empty() && self.any.is_empty()) || name.is_reserved() {
             return;
@@ -74,7 +78,7 @@ impl<T> HostIndex<T> {
         visit(&self.any);
     }
 
-    fn slots_around(&self, net: IpNet) -> impl Iterator<Item = &Vec<T>> {
+    fn slots_around(&self, net: IpNet) -> impl Iterator<Item = &Slot<T>> {
         let prefixes = self.prefixes.range(..=net.prefix_len());
         prefixes.filter_map(move |&prefix| self.nets.get(&IpNet::new(net.addr(), prefix).ok()?.trunc()))
     }

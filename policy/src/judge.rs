@@ -9,11 +9,8 @@ use crate::request::{Admitted, Parsed};
 use crate::source_control::held;
 use crate::{
     AddressClass, Denial, Grant, HOST_ALIAS, Handling, Host, HostPattern, Limits, Mode, Name, Policy, Protocol,
-    Question, Reason, Redirects, Rule, RuleId, TaskClass, Wire, address,
+    Question, Reason, Redirects, Rule, RuleId, TaskClass, Wire, address, is_usual_record,
 };
-
-/// A, AAAA, SVCB and HTTPS, which every client asks for.
-const USUAL_RECORD_TYPES: [u16; 4] = [1, 28, 64, 65];
 
 impl Policy {
     /// Judges a question. A part that is `None` may be anything: an allow rule needs to admit some completion of
@@ -176,7 +173,7 @@ impl Case<'_> {
             return Err((Stage::Port, Reason::PortNotAllowed));
         }
         if wire.is_some_and(|wire| !rule.protocol.admits(wire))
-            || record_type.is_some_and(|kind| !USUAL_RECORD_TYPES.contains(&kind) && !rule.dns_types.contains(&kind))
+            || record_type.is_some_and(|kind| !is_usual_record(kind) && !rule.dns_types.contains(&kind))
         {
             return Err((Stage::Protocol, Reason::ProtocolNotAllowed));
         }

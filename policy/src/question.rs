@@ -26,7 +26,7 @@ pub struct Request<'a> {
     pub upgrade: Option<&'a str>,
     pub has_body: bool,
     /// The values of `X-HTTP-Method-Override` and its kin. The evaluator finds `?_method=` itself.
-    pub method_overrides: &'a [&'a str],
+    pub method_overrides: &'a [String],
     /// The whole body, or a git push up to its pack, only after a [`Grant`] with `needs_body`.
     pub body: Option<&'a [u8]>,
 }

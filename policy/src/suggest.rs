@@ -1,12 +1,9 @@
 //! Words the narrowest rule that would allow a denied question. It never holds a query's values.
 
-use crate::manifest::{RECORD_TYPES, scalar};
+use crate::manifest::scalar;
+use crate::numbers::{RECORD_TYPES, is_usual_record, opaque_service};
 use crate::request::Parsed;
 use crate::{AddressClass, HOST_ALIAS, Host, PathPattern, Question, Reason, Request, Wire, address};
-
-/// Where neither HTTP nor TLS is spoken first: FTP, SSH, mail, LDAP, databases, message brokers and git's own protocol.
-const TCP_PORTS: [u16; 19] =
-    [21, 22, 25, 110, 143, 389, 587, 1433, 1521, 1883, 3306, 4222, 5432, 5672, 6379, 9092, 9418, 11211, 27017];
 
 /// One line of YAML for `network.allow`, or `None` where no rule would help or none should be written.
 pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
@@ -19,14 +16,14 @@ pub fn suggest_rule(question: &Question<'_>, reason: Reason) -> Option<String> {
     let mut keys = vec![format!("host: {}", scalar(question.host))];
     keys.extend(question.port.filter(|&port| port != 443).map(|port| format!("ports: [{port}]")));
     let is_unheard = question.wire.is_none() && question.request.is_none();
-    if question.wire == Some(Wire::Opaque) || (is_unheard && question.port.is_some_and(|it| TCP_PORTS.contains(&it))) {
+    if question.wire == Some(Wire::Opaque) || (is_unheard && question.port.and_then(opaque_service).is_some()) {
         keys.push("protocol: tcp".into());
     } else if let Some(request) =
         question.request.filter(|_| !matches!(reason, HostNotAllowed | PortNotAllowed | PrivateAddress))
     {
         keys.extend(request_keys(request)?);
     }
-    if let Some(kind) = question.record_type.filter(|kind| ![1, 28, 64, 65].contains(kind)) {
+    if let Some(kind) = question.record_type.filter(|&kind| !is_usual_record(kind)) {
         let (name, _) = RECORD_TYPES.iter().find(|(_, number)| *number == kind)?;
         keys.push(format!("dns_types: [{name}]"));
     }

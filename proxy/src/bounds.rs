@@ -24,8 +24,8 @@ pub const HELLO_BYTES: usize = 64 << 10;
 pub const HEAD_BYTES: usize = 64 << 10;
 /// A response's line and headers.
 pub const RESPONSE_HEAD_BYTES: usize = 256 << 10;
-/// Headers in an HTTP/1 request or response.
-pub const HEADERS: usize = 256;
+/// Headers in an HTTP/1 response. A request has hyper's 100, as it has with most servers.
+pub const RESPONSE_HEADERS: usize = 256;
 /// What HTTP/1 buffers for one connection in each direction.
 pub const BUFFER_BYTES: usize = 256 << 10;
 /// Large HTTP reads whose receivers have not caught up, in all. Past it, every read is a narrow one.

@@ -123,7 +123,11 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
-        on_transport!(self, poll_write_vectored(cx, slices))
+        match slices {
+            // send(2) takes a shorter way through the kernel than writev(2).
+            [only] => self.poll_write(cx, only),
+            _ => on_transport!(self, poll_write_vectored(cx, slices)),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -59,7 +59,8 @@ impl Tunnel {
             // Cleartext is always read, since each request on a connection can name another Host.
             if wire == Wire::Http || (wire, handling) == (Wire::Tls, Handling::Inspect) {
                 let session = Session::new(proxy, visitor, Scope::Tunnel { permit, wire }, upstream);
-                Box::pin(http::serve_tunnel(session, client, hello == Hello::Http2)).await;
+                // A task of its own, so that its every wake-up need not pass through the handshake's state.
+                tokio::spawn(http::serve_tunnel(session, client, hello == Hello::Http2));
                 return None;
             }
         }

@@ -1,7 +1,7 @@
 //! Why a wall could not be built: the step that failed, and the remedy where one is known.
 
 use std::fmt::Display;
-use std::io;
+use std::{fs, io};
 
 /// A wall could not be built, so nothing may run behind it.
 #[derive(Debug, thiserror::Error)]
@@ -23,5 +23,25 @@ pub(crate) trait Step<T> {
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T, Error> {
         self.map_err(|error| Error(format!("cannot {step}: {}", error.into())))
+    }
+}
+
+/// What to do about a system that denies user namespaces, or the privileges within one.
+pub(crate) fn namespace_remedy() -> &'static str {
+    let is = |setting: &str, value: &str| {
+        fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|is| is.trim() == value)
+    };
+    let filtered = fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
+    if is("user/max_user_namespaces", "0") {
+        "User namespaces are switched off. Allow them with `sudo sysctl user.max_user_namespaces=10000`."
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "User namespaces are for root only. Allow them with `sudo sysctl kernel.unprivileged_userns_clone=1`."
+    } else if !filtered && is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts user namespaces. Give outgate the profile in docs/sandbox.md, or allow them for all with \
+         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+    } else {
+        "run needs user namespaces, which containers and other sandboxes usually forbid. Start Docker with \
+         `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, \
+         or use `outgate lockdown` and `outgate serve` there."
     }
 }

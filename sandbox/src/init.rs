@@ -20,7 +20,7 @@ use crate::files::View;
 use crate::network::{Network, Ports};
 use crate::plan::{Outcome, Plan};
 use crate::system::process::{SignalQueue, Signals, forget_arguments_and_environment, fork, group_of};
-use crate::{bounds, escape_sockets, supervisor};
+use crate::{bounds, escape_sockets};
 
 /// The signals that reach the command when they are sent to outgate.
 pub(crate) const FORWARDED: &[i32] = &[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP];
@@ -33,7 +33,9 @@ pub(crate) fn main(supervisor: &Channel, user: (Uid, Gid), ports: Ports, mask: S
 
 fn live(supervisor: &Channel, user: (Uid, Gid), ports: Ports, mask: Signals) -> Result<Outcome, Error> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie the sandbox to outgate")?;
-    map_user(user).step("set up the user namespace").map_err(|error| error.with_remedy(supervisor::remedy()))?;
+    map_user(user)
+        .step("set up the user namespace")
+        .map_err(|error| error.with_remedy(crate::error::namespace_remedy()))?;
     let sockets = escape_sockets();
     // This is a copy of outgate, with the secrets of its environment and its flags.
     forget_arguments_and_environment("sandbox-init").step("clear init's environment")?;

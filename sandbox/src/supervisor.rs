@@ -1,6 +1,5 @@
 //! The sandbox from outside. Dropping it, or the death of the thread that made it, ends every process inside.
 
-use std::fs;
 use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -49,7 +48,9 @@ impl Sandbox {
             channel.take();
             init::main(&inner, user, ports, mask)
         };
-        let pid = fork(NAMESPACES, child).step("create namespaces").map_err(|error| error.with_remedy(remedy()))?;
+        let pid = fork(NAMESPACES, child)
+            .step("create namespaces")
+            .map_err(|error| error.with_remedy(crate::error::namespace_remedy()))?;
         drop(inner);
         let init = Init { pid, channel: channel.ok_or_else(lost)? };
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect outgate's memory")?;
@@ -162,24 +163,4 @@ fn check_streams() -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// What to do about a system that denies user namespaces, or the privileges within one.
-pub(crate) fn remedy() -> &'static str {
-    let is = |setting: &str, value: &str| {
-        fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|is| is.trim() == value)
-    };
-    let filtered = fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
-    if is("user/max_user_namespaces", "0") {
-        "User namespaces are switched off. Allow them with `sudo sysctl user.max_user_namespaces=10000`."
-    } else if is("kernel/unprivileged_userns_clone", "0") {
-        "User namespaces are for root only. Allow them with `sudo sysctl kernel.unprivileged_userns_clone=1`."
-    } else if !filtered && is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts user namespaces. Give outgate the profile in docs/sandbox.md, or allow them for all with \
-         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
-    } else {
-        "run needs user namespaces, which containers and other sandboxes usually forbid. Start Docker with \
-         `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, \
-         or use `outgate lockdown` and `outgate serve` there."
-    }
 }

@@ -1,7 +1,8 @@
 //! Key formats that announce themselves by a prefix. Formats that ordinary requests carry, such as JSON Web Tokens,
 //! and guesses from entropy are left out: a false alarm breaks an install.
 
-pub(crate) const FORMATS: [(&str, &str); 16] = [
+/// Each format's name and regular expression.
+pub const FORMATS: [(&str, &str); 16] = [
     // Host names are matched without case, and many of them begin with `asia`.
     ("aws-access-key", r"\b(?:AKIA|(?-i:ASIA))[A-Z0-9]{16}\b"),
     ("github-token", r"gh[pousr]_[A-Za-z0-9]{36}"),

@@ -28,6 +28,7 @@ mod scrubber;
 mod secret;
 pub mod websocket;
 
+pub use formats::FORMATS;
 pub use inflate::{Coding, Inflater};
 pub use needles::Needles;
 pub use patterns::{PatternError, Patterns};

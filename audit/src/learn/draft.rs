@@ -15,9 +15,6 @@ use crate::signs::{Threat, encoded_length};
 use crate::text::{counted, joined, number};
 use crate::{Event, Kind};
 
-/// SSH, mail, git, databases and brokers. A tunnel that was denied never showed what it would have spoken.
-const OPAQUE_PORTS: [u16; 11] = [22, 25, 587, 1433, 3306, 5432, 5672, 6379, 9092, 9418, 27017];
-
 /// A rule to propose.
 pub(super) struct Draft {
     pub(super) host: String,
@@ -152,7 +149,8 @@ impl Shape {
 
 fn shapes_of(number: u16, mut port: Port) -> Vec<Shape> {
     let requests = port.requests.values().fold(0u64, |sum, paths| sum.saturating_add(paths.count()));
-    if port.opaque || (requests == 0 && OPAQUE_PORTS.contains(&number)) {
+    // A tunnel that was denied never showed what it would have spoken.
+    if port.opaque || (requests == 0 && outgate_policy::opaque_service(number).is_some()) {
         return vec![Shape::new(number, json!({"protocol": "tcp"}), "connection", port.tunnels)];
     }
     if port.unseen || requests == 0 {

@@ -136,13 +136,13 @@ impl Seen {
             port.into_iter().for_each(|port| port.unseen |= event.method.is_none() && event.bytes() != (0, 0));
             return Ok(());
         }
-        self.absent |= matches!(event.detail.as_deref(), Some("the name does not exist"));
+        self.absent |= event.detail.as_deref() == Some(Event::NO_SUCH_NAME);
         match event.port.filter(|&port| port != 0) {
             Some(port) => self.note_use(port, event, entries)?,
             None => {
                 add(&mut self.lookups, times);
-                let is_rare = event.record_number().is_some_and(|number| ![1, 28, 64, 65].contains(&number));
-                self.record_types.extend(event.record_type.as_deref().filter(|_| is_rare).map(str::to_owned));
+                self.record_types
+                    .extend(event.record_type.as_deref().filter(|_| event.is_rare_lookup()).map(str::to_owned));
             }
         }
         add(&mut self.count, times);

@@ -156,7 +156,7 @@ impl Tally {
                 None => self.leave_out("hosts_reached", uses),
             }
         }
-        if let Some(name) = event.credential.as_ref().filter(|_| uses > 0) {
+        for name in event.credentials().filter(|_| uses > 0) {
             match row(&mut self.totals.credentials_used, name.to_string()) {
                 Some(count) => add(count, uses),
                 None => self.leave_out("credentials_used", uses),
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_credential_counts_where_it_was_sent_and_an_approval_where_it_was_decided() {
-        let lent = |decision| Event { credential: Some("key".into()), ..request("ok.test".into(), decision) };
+        let lent = |decision| Event { credential: Some("other,key".into()), ..request("ok.test".into(), decision) };
         let approval = |action| Event { approver: Some("uid:7".into()), ..Event::lifecycle(action) };
         let closed = Event { kind: Kind::Close, ..lent(Decision::Allow) };
         let totals = totals([

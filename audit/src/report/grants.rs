@@ -84,13 +84,12 @@ impl<'a> Usage<'a> {
 
     pub(super) fn add(&mut self, event: &Event) {
         // A look-up is the whole use of a rule's `dns_types`, and only a prelude to any other.
-        let is_rare_lookup = event.record_number().is_some_and(|number| ![1, 28, 64, 65].contains(&number));
         let was_let_out =
-            event.kind != Kind::Close && event.reason.is_none() && (event.kind != Kind::Dns || is_rare_lookup);
+            event.kind != Kind::Close && event.reason.is_none() && (event.kind != Kind::Dns || event.is_rare_lookup());
         if !was_let_out && !event.reached_host() {
             return;
         }
-        self.unused_credentials.retain(|name| event.credential.as_deref() != Some(name));
+        self.unused_credentials.retain(|name| event.credentials().all(|used| used != name));
         match event.replay(self.policy) {
             Some(Ok(grant)) => self.count(grant.rule, event),
             Some(Err(denial)) if event.reached_host() => {

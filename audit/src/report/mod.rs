@@ -8,6 +8,7 @@ mod plain;
 mod runs;
 mod timeline;
 mod traffic;
+mod words;
 
 use jiff::Timestamp;
 use outgate_policy::Policy;

@@ -77,7 +77,7 @@ impl Traffic {
         add(&mut reached.bytes_up, up);
         add(&mut reached.bytes_down, down);
         sample(&mut reached.rules, || event.rule.as_deref().filter(|_| !event.is_refusal()).map(short));
-        sample(&mut reached.credentials, || event.credential.as_deref().map(short));
+        event.credentials().for_each(|name| sample(&mut reached.credentials, || Some(short(name))));
         true
     }
 

@@ -87,7 +87,7 @@ impl Command {
             Reply::Answered(waiting) => format!("{}: {}\n", waiting.id, show::state(&waiting)),
             Reply::Status(all) => all.iter().map(show::status).collect(),
         };
-        crate::manifest::print(format_args!("{text}"))?;
+        crate::output::print(&text)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,7 +1,7 @@
 //! `inject`: Kubernetes YAML in, the same with the sidecar out. A refusal prints nothing that could be applied.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -57,7 +57,7 @@ impl Args {
         } else {
             outgate_kube::write_documents(&injected.documents)?
         };
-        io::stdout().write_all(text.as_bytes()).context("cannot write the result")?;
+        crate::output::print(text)?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -28,7 +28,7 @@ use tokio_rustls::TlsAcceptor;
 use super::api::ApiServer;
 use super::crowd::Crowd;
 use super::flags::SidecarFlags;
-use crate::serve::{Files, POLL};
+use crate::watch::{Files, POLL};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,15 +1,17 @@
 //! `outgate check`: validates manifests and lists every finding at once.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use jiff::Timestamp;
+use outgate_audit::text::counted;
 use outgate_policy::{Findings, Policy, Scrutiny, Severity};
 use serde_json::{Value, json};
 
 use super::load::{DEFAULT_MANIFEST, read_bounded, read_manifest};
-use super::print;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,8 +43,15 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if named.is_empty() {
         named.push(DEFAULT_MANIFEST.into());
     }
-    let paths = named.into_iter().map(manifests_at).collect::<anyhow::Result<Vec<_>>>()?.concat();
-    let all: Vec<Checked> = paths.into_iter().map(|path| Checked { outcome: check(&path, scrutiny), path }).collect();
+    let mut all = Vec::new();
+    for paths in named.into_iter().map(manifests_at) {
+        let mut claims = BTreeMap::new();
+        for path in paths? {
+            let outcome = check(&path, scrutiny);
+            let rivalry = outcome.iter().flat_map(|(policy, _)| policy).find_map(|it| rivalry(&mut claims, &path, it));
+            all.push(Checked { outcome: rivalry.map_or(outcome, Err), path });
+        }
+    }
 
     let status = all.iter().map(Checked::status).max().unwrap_or(0);
     if args.json {
@@ -58,11 +67,19 @@ fn manifests_at(path: PathBuf) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path]);
     }
-    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json"));
-    files.sort();
+    let files: Vec<_> = super::folder::list(&path)?.into_values().collect();
     anyhow::ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json file", path.display());
     Ok(files)
+}
+
+/// A gateway gives a source range or a certificate name that two of its tenants claim to neither.
+fn rivalry(claims: &mut BTreeMap<String, PathBuf>, path: &Path, policy: &Policy) -> Option<anyhow::Error> {
+    let clients = &policy.manifest().identity.clients;
+    let names = clients.certificate_names.iter().map(|name| outgate_gate::folded_name(name));
+    names.chain(clients.sources.iter().map(ToString::to_string)).find_map(|claim| {
+        let first = claims.entry(claim.clone()).or_insert_with(|| path.to_owned());
+        (first != path).then(|| anyhow::anyhow!("{} and {} both claim {claim}", first.display(), path.display()))
+    })
 }
 
 fn check(path: &Path, scrutiny: Scrutiny) -> anyhow::Result<(Option<Policy>, Findings)> {
@@ -90,7 +107,7 @@ impl Checked {
         if !findings.list.is_empty() {
             eprintln!("{findings}\n");
         }
-        let count = |severity| findings.list.iter().filter(|finding| finding.severity == severity).count();
+        let count = |severity| findings.list.iter().filter(|finding| finding.severity == severity).count() as u64;
         let mut text = format!("{}: ", self.path.display());
         match policy {
             Some(policy) => {
@@ -130,8 +147,4 @@ impl Checked {
             }),
         }
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

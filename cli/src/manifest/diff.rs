@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use jiff::Timestamp;
+use outgate_audit::text::visible;
 use outgate_policy::{Change, Diff};
 use serde_json::json;
 
 use super::load::load_file;
-use super::print;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,7 +47,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         (Format::Markdown, ..) | (.., true) => markdown(&diff)?,
         (Format::Text, ..) => text(&diff)?,
     };
-    print(format_args!("{output}"))?;
+    print(&output)?;
     Ok(if diff.widened.is_empty() { ExitCode::SUCCESS } else { crate::NO.into() })
 }
 
@@ -67,9 +68,9 @@ fn changes(diff: &Diff) -> impl Iterator<Item = (&'static str, &'static str, &Ch
 fn text(diff: &Diff) -> Result<String, fmt::Error> {
     let mut out = String::new();
     for (direction, verb, Change { subject, summary, example }) in changes(diff) {
-        writeln!(out, "{direction:<9} {} {}", printable(subject), printable(summary))?;
+        writeln!(out, "{direction:<9} {} {}", visible(subject), visible(summary))?;
         if let Some(example) = example {
-            writeln!(out, "{:<9} for example {} ({verb} {})", "", printable(&example.to_string()), example.denied_as)?;
+            writeln!(out, "{:<9} for example {} ({verb} {})", "", visible(&example.to_string()), example.denied_as)?;
         }
     }
     writeln!(out, "{}", verdict(diff))?;
@@ -96,12 +97,7 @@ fn markdown(diff: &Diff) -> Result<String, fmt::Error> {
     Ok(out)
 }
 
-/// The author of the change chose this text, so it may not start a line or move the cursor.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
-/// Nor may it leave its table cell.
+/// The author of the change chose this text, so it may not leave its table cell.
 fn code(text: &str) -> String {
-    format!("`{}`", printable(text).replace('`', "'").replace('\\', "\\\\").replace('|', "\\|"))
+    format!("`{}`", visible(text).replace('`', "'").replace('\\', "\\\\").replace('|', "\\|"))
 }

@@ -13,7 +13,7 @@ use outgate_policy::{
 use serde::Serialize;
 
 use super::load::Source;
-use super::print;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -50,7 +50,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         print(format_args!("{}\n", serde_json::to_string_pretty(&answer)?))?;
     } else {
-        print(format_args!("{answer}"))?;
+        print(&answer)?;
     }
     Ok(if answer.decision == Decision::Allow { ExitCode::SUCCESS } else { crate::NO.into() })
 }

@@ -3,13 +3,13 @@
 mod check;
 mod diff;
 mod explain;
+pub(crate) mod folder;
 mod init;
 pub(crate) mod load;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use crate::output::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,17 +48,9 @@ impl Command {
 
 fn schema(of_events: bool) -> anyhow::Result<ExitCode> {
     if of_events {
-        print(format_args!("{:#}\n", schemars::schema_for!(outgate_audit::Event).as_value()))?;
+        print(format_args!("{:#}\n", outgate_audit::Event::schema()))?;
     } else {
-        print(format_args!("{}", outgate_policy::MANIFEST_SCHEMA))?;
+        print(outgate_policy::MANIFEST_SCHEMA)?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes to standard output. A reader that has left, as `head` does, must not change the exit status.
-pub(crate) fn print(text: std::fmt::Arguments<'_>) -> anyhow::Result<()> {
-    match std::io::stdout().write_fmt(text) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
-    }
 }

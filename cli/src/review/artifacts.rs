@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use outgate_audit::bounds::RECEIPT_FILES;
@@ -27,7 +27,7 @@ impl Collector {
         let here = std::env::current_dir()?;
         let real = hidden.iter().map(|path| fs::canonicalize(path).unwrap_or_else(|_| here.join(path)));
         Ok(Self {
-            wanted: collect.iter().map(|path| (path.into(), normal(&here.join(path)))).collect(),
+            wanted: collect.iter().map(|path| (path.into(), outgate_policy::normalised(&here.join(path)))).collect(),
             hidden: real.chain(NOT_SHARED.map(PathBuf::from)).collect(),
             bytes_left: RECEIPT_FILES.1,
         })
@@ -98,17 +98,4 @@ impl Collector {
         }
         Ok((digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect(), size - file.limit()))
     }
-}
-
-/// With no link on the way, `..` means what it seems to.
-fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            normal.pop();
-        } else {
-            normal.push(part);
-        }
-    }
-    normal
 }

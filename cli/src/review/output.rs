@@ -7,13 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-/// A reader that has left, as `head` does, is no failure.
-pub(super) fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
-    }
-}
+use crate::output::print;
 
 /// Writes a file that the user named, or standard output for `-`.
 pub(super) fn save(path: &Path, text: &str) -> anyhow::Result<()> {

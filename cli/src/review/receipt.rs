@@ -16,8 +16,8 @@ use outgate_audit::text::{counted, visible};
 use outgate_policy::decode_text;
 
 use super::logs::{Logs, say_skipped};
-use super::output::print;
 use crate::manifest::load::read_bounded;
+use crate::output::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -50,7 +50,7 @@ impl Command {
             Self::Verify { receipt, log, key } => return verify(&receipt, log, key.as_deref()),
             Self::Show { receipt } => {
                 let opened = receipt::open(&read(&receipt)?, None).with_context(|| receipt.display().to_string())?;
-                print(&opened.receipt.seal(None)?)?;
+                print(opened.receipt.seal(None)?)?;
             }
             Self::Keygen { file } => keygen(&file)?,
         }
@@ -60,7 +60,7 @@ impl Command {
 
 fn verify(path: &Path, logs: Vec<PathBuf>, key: Option<&Path>) -> anyhow::Result<ExitCode> {
     let key = key.map(|path| PublicKey::parse(&read(path)?).with_context(|| path.display().to_string())).transpose()?;
-    let fail = |cause: &dyn std::fmt::Display| print(&format!("NOT VERIFIED: {cause}\n")).map(|()| crate::NO.into());
+    let fail = |cause: &dyn std::fmt::Display| print(format!("NOT VERIFIED: {cause}\n")).map(|()| crate::NO.into());
     let Opened { receipt, signature } = match receipt::open(&read(path)?, key.as_ref()) {
         Err(error @ (ReceiptError::Signature | ReceiptError::Unsigned)) => return fail(&error),
         opened => opened.with_context(|| path.display().to_string())?,
@@ -85,7 +85,7 @@ fn verify(path: &Path, logs: Vec<PathBuf>, key: Option<&Path>) -> anyhow::Result
         _ => "The signature was NOT checked: give its public key with --key.".to_owned(),
     };
     let lines = [describe(&receipt, signed), caveats(uncovered, skipped)].concat();
-    print(&lines.iter().map(|line| format!("{}\n", visible(line))).collect::<String>())?;
+    print(lines.iter().map(|line| format!("{}\n", visible(line))).collect::<String>())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -129,7 +129,7 @@ fn keygen(path: &Path) -> anyhow::Result<()> {
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    print(&format!("Wrote {} for --signing-key, and {} for verifiers.\n", path.display(), public.display()))
+    print(format!("Wrote {} for --signing-key, and {} for verifiers.\n", path.display(), public.display()))
 }
 
 pub(super) fn read(path: &Path) -> anyhow::Result<String> {

@@ -13,9 +13,10 @@ use outgate_audit::{Decision, Event, Filter, to_ocsf};
 
 use super::follow::follow;
 use super::logs::{Logs, say_skipped};
-use super::output::{keep_apart, print, save};
+use super::output::{keep_apart, save};
 use super::selection::Selection;
 use crate::manifest::load::load_file;
+use crate::output::print;
 
 /// Rows in each section of the text, which should fit a few screens.
 const ROWS: usize = 20;
@@ -64,12 +65,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.html {
         save(path, &report.html(&logs.names()))?;
     } else if args.json {
-        print(&ascii_json(&(serde_json::to_string_pretty(&report)? + "\n")))?;
+        print(ascii_json(&(serde_json::to_string_pretty(&report)? + "\n")))?;
     } else if args.csv {
-        print(&report.csv())?;
+        print(report.csv())?;
     } else {
         let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
-        print(&report.plain(if args.all { usize::MAX } else { ROWS }, colour))?;
+        print(report.plain(if args.all { usize::MAX } else { ROWS }, colour))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,8 +6,6 @@ use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::percent_decode_str;
 
 const VARIABLES: [&str; 4] = ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"];
 
@@ -34,10 +32,8 @@ impl Proxy {
         let url = url::Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") })?;
         ensure!(url.scheme() == "http", "the proxy's URL must begin with http://");
         let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else { bail!("it has no host") };
-        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)));
-        let login = if pair == ":" { String::new() } else { format!("Proxy-Authorization: Basic {encoded}\r\n") };
-        Ok(Self { authority: format!("{host}:{port}"), login })
+        let login = outgate_gate::basic_login(&url).map(|login| format!("Proxy-Authorization: {login}\r\n"));
+        Ok(Self { authority: format!("{host}:{port}"), login: login.unwrap_or_default() })
     }
 
     /// Sends one request. The connection is left just after the answer's head, which for a tunnel is its start.

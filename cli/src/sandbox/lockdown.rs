@@ -29,10 +29,10 @@ impl Lockdown {
 
         let Some(uid) = self.proxy_uid.filter(|_| !self.status) else {
             let Some(count) = firewall::refused_packets()? else {
-                println!("not locked down");
+                crate::output::print("not locked down\n")?;
                 return Ok(ExitCode::from(crate::NO));
             };
-            println!("locked down; packets refused: {count}");
+            crate::output::print(format_args!("locked down; packets refused: {count}\n"))?;
             return Ok(ExitCode::SUCCESS);
         };
         let ports = Ports { transparent: self.transparent_port, dns: self.dns_port };

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use outgate_policy::Reason;
 
 use super::client::{self, Proxy};
 
-/// The tunnel's opening may wait for a person's approval.
-const PATIENCE: Duration = Duration::from_secs(3600);
+/// Longer than the proxy takes to resolve and dial.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ssh -o ProxyCommand='outgate proxy-command %h %p' git@git.example.com")]
@@ -44,7 +45,9 @@ impl ProxyCommand {
                 );
             };
             eprintln!("outgate: denied {target}: {reason}");
-            eprintln!("  to allow it: {{host: {:?}, ports: [{}], protocol: tcp}}", self.host, self.port);
+            if Reason::parse(reason).is_some_and(Reason::is_mendable) {
+                eprintln!("  to allow it: {{host: {:?}, ports: [{}], protocol: tcp}}", self.host, self.port);
+            }
             return Ok(ExitCode::from(crate::NO));
         }
         tunnel.set_read_timeout(None)?;

@@ -1,6 +1,5 @@
 //! `env`: the variables for clients of a `serve` that was started with the same flags.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,8 +7,8 @@ use anyhow::{Context, anyhow, bail};
 use outgate_policy::client_variables;
 
 use super::flags::{CaFlags, Listen, listener};
-use super::manifests::list;
 use super::placeholder::Placeholders;
+use crate::manifest::folder::list;
 use crate::manifest::load::{DEFAULT_MANIFEST, load_file};
 
 #[derive(clap::Args)]
@@ -61,7 +60,7 @@ impl Args {
             Format::Dotenv => variables.map(|(name, value)| format!("{name}={value}\n")).collect(),
             Format::Json => format!("{:#}\n", serde_json::Value::from_iter(variables)),
         };
-        std::io::stdout().write_all(text.as_bytes())?;
+        crate::output::print(text)?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -1,7 +1,7 @@
 //! Where things are. What is allowed is the manifest's business, and no flag widens it but `--report-only`.
 
 use std::net::{IpAddr, SocketAddr};
-use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "OUTGATE_RESOLVER", value_name = "IP:PORT", value_delimiter = ',', value_parser = name_server, help_heading = UPSTREAM)]
     pub(crate) resolver: Vec<SocketAddr>,
     /// Copy /etc/hosts and /etc/resolv.conf here once, and read the copies at every start
-    #[arg(long, env = "OUTGATE_RESOLVER_COPIES", value_name = "DIR", hide_short_help = true, help_heading = UPSTREAM)]
+    #[arg(long, env = "OUTGATE_RESOLVER_COPIES", value_name = "DIR", help_heading = UPSTREAM)]
     pub(crate) resolver_copies: Option<PathBuf>,
     /// A company proxy to chain through, as http://[USER:PASSWORD@]HOST:PORT
     #[arg(long, env = "OUTGATE_UPSTREAM_PROXY", hide_env_values = true, value_name = "URL", help_heading = UPSTREAM)]
@@ -150,19 +150,7 @@ fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let scale = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "k" | "kb" => Some(1000),
-        "m" | "mb" => Some(1_000_000),
-        "g" | "gb" => Some(1_000_000_000),
-        "kib" => Some(1 << 10),
-        "mib" => Some(1 << 20),
-        "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = digits.parse::<NonZeroU64>().ok().zip(scale).and_then(|(count, scale)| count.get().checked_mul(scale));
-    bytes.ok_or("expected a size such as 500KB, 100MB or 1GiB")
+    outgate_policy::parse_size(text).filter(|&bytes| bytes > 0).ok_or("expected a size such as 500KB, 100MB or 1GiB")
 }
 
 fn run_id(text: &str) -> Result<String, &'static str> {

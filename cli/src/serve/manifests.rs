@@ -1,22 +1,17 @@
 //! The manifests in force, and their reloading. Each is reloaded alone, and one that fails leaves its last good policy.
-//!
-//! Files are polled, which also sees a ConfigMap's symlink swap. A change counts once the file has stopped changing,
-//! since half a manifest can lack its deny rules.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
 use outgate_audit::{Event, clipped};
 use outgate_gate::{Gate, Prepared};
 use outgate_policy::Policy;
 
+use crate::manifest::folder::{list, only, scan};
 use crate::manifest::load::{Source, load_file};
+use crate::watch::Files;
 
-pub(crate) const POLL: Duration = Duration::from_millis(250);
 /// A manifest that failed is tried again this often, as the fault may lie in a file that it names.
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -43,15 +38,6 @@ struct Watched {
     in_force: String,
     failure: Option<(String, Instant)>,
 }
-
-/// Files that are read together.
-pub(crate) struct Files {
-    paths: Vec<PathBuf>,
-    read: Vec<Option<Stamp>>,
-    polled: Vec<Option<Stamp>>,
-}
-
-type Stamp = (u64, u64, [i64; 4]);
 
 impl Manifests {
     pub(super) fn load(source: &Source) -> anyhow::Result<Self> {
@@ -171,76 +157,16 @@ impl From<Policy> for Manifests {
 
 impl Watched {
     fn new(paths: Vec<PathBuf>) -> Self {
-        let files = Files { read: Vec::new(), polled: Vec::new(), paths: paths.clone() };
+        let files = Files::unread(paths.clone());
         Self { paths, files, in_force: String::new(), failure: None }
     }
 
     fn load(&mut self, tenant: &str) -> anyhow::Result<Policy> {
-        self.files = Files::new(std::mem::take(&mut self.files.paths));
+        self.files.renew();
         let (policy, mut paths) = load_file(only(tenant, &self.paths)?)?;
         // A package manager writes to its lockfile, so a change there is the workload's and is no reason to reload.
         paths.retain(|path| !policy.is_lockfile(path));
-        if paths != self.files.paths {
-            let first = self.files.read.first().copied().flatten();
-            self.files = Files::new(paths);
-            // The stamp from before the read, so that a write during it is not missed.
-            self.files.read.first_mut().into_iter().for_each(|stamp| *stamp = first);
-        }
+        self.files.replace(paths);
         Ok(policy)
-    }
-}
-
-impl Files {
-    /// Call it before reading them.
-    pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        let read = stamps(&paths);
-        Self { polled: read.clone(), read, paths }
-    }
-
-    /// Whether they differ from what was read, and are as they were at the last call.
-    pub(crate) fn has_changed(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.polled, stamps(&self.paths));
-        before == self.polled && before != self.read
-    }
-
-    fn is_still(&self) -> bool {
-        stamps(&self.paths) == self.polled
-    }
-}
-
-fn stamps(paths: &[PathBuf]) -> Vec<Option<Stamp>> {
-    let stamp = |file: fs::Metadata| {
-        (file.ino(), file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
-    };
-    paths.iter().map(|path| fs::metadata(path).ok().map(stamp)).collect()
-}
-
-/// A folder's manifests by tenant.
-pub(super) fn list(folder: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
-    scan(folder)?.iter().map(|(tenant, paths)| Ok((tenant.clone(), only(tenant, paths)?.clone()))).collect()
-}
-
-/// Hidden files, such as a ConfigMap's own, are not tenants.
-fn scan(folder: &Path) -> anyhow::Result<BTreeMap<String, Vec<PathBuf>>> {
-    let mut tenants = BTreeMap::<_, Vec<_>>::new();
-    for entry in fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))? {
-        let path = entry?.path();
-        if let (Some(tenant), Some("yaml" | "yml" | "json")) =
-            (path.file_stem().and_then(|stem| stem.to_str()), path.extension().and_then(|end| end.to_str()))
-            && !tenant.starts_with('.')
-        {
-            tenants.entry(tenant.to_owned()).or_default().push(path);
-        }
-    }
-    tenants.values_mut().for_each(|paths| paths.sort());
-    Ok(tenants)
-}
-
-fn only<'a>(tenant: &str, paths: &'a [PathBuf]) -> anyhow::Result<&'a PathBuf> {
-    match paths {
-        [one, other, ..] => {
-            bail!("{} and {} are both manifests for the tenant {tenant}", one.display(), other.display())
-        }
-        _ => paths.first().context("there is no manifest"),
     }
 }

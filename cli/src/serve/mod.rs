@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 pub(crate) use flags::{Flags, Listen, state_dir};
 pub(crate) use listeners::Listeners;
-pub(crate) use manifests::{Files, POLL};
 pub(crate) use service::Service;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -1,7 +1,6 @@
 //! The stand-ins for credentials that a workload gets. They derive from a random seed beside the CA's key, so `env`
 //! and `serve` agree on them whichever starts first, and a restart changes none.
 
-use std::fmt::Write as _;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -11,8 +10,6 @@ use std::sync::OnceLock;
 use aws_lc_rs::hmac;
 use outgate_policy::Credential;
 
-const PREFIX: &str = "outgate_";
-const DIGITS: usize = 40;
 const SEED_FILE: &str = "placeholder.seed";
 
 pub(super) struct Placeholders {
@@ -28,18 +25,15 @@ impl Placeholders {
     }
 
     pub(super) fn of(&self, tenant: &str, credential: &Credential) -> Result<String, String> {
-        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter.to_ascii_uppercase() } else { '_' };
-        let variable = format!("OUTGATE_PLACEHOLDER_{}", credential.name.chars().map(plain).collect::<String>());
+        let variable = credential.placeholder_variable();
         if let Some(given) = std::env::var_os(&variable) {
-            let is_hex = |digits: &str| digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-            let given = given.into_string().ok().filter(|given| given.strip_prefix(PREFIX).is_some_and(is_hex));
-            return given.ok_or_else(|| format!("{variable} must be `{PREFIX}` and {DIGITS} hex digits"));
+            let (start, digits) = (Credential::PLACEHOLDER_START, 2 * Credential::PLACEHOLDER_BYTES);
+            let given = given.into_string().ok().filter(|given| Credential::is_placeholder(given));
+            return given.ok_or_else(|| format!("{variable} must be `{start}` and {digits} hex digits"));
         }
-        let tag = hmac::sign(self.key()?, format!("{tenant}/{}", credential.name).as_bytes());
-        Ok(tag.as_ref().iter().take(DIGITS / 2).fold(PREFIX.to_owned(), |mut text, byte| {
-            let _infallible = write!(text, "{byte:02x}");
-            text
-        }))
+        Ok(Credential::placeholder(
+            hmac::sign(self.key()?, format!("{tenant}/{}", credential.name).as_bytes()).as_ref(),
+        ))
     }
 
     fn key(&self) -> Result<&hmac::Key, String> {
@@ -63,7 +57,9 @@ fn stored(folder: &Path) -> io::Result<Vec<u8>> {
         // A read-only folder holds the user's own CA, whose key is as random and as lasting as a seed.
         return fs::read(folder.join("ca.key")).map_err(|_| error);
     }
-    Some(fs::read(path)?).filter(|seed| seed.len() >= DIGITS / 2).ok_or(io::Error::other("it is damaged; remove it"))
+    Some(fs::read(path)?)
+        .filter(|seed| seed.len() >= Credential::PLACEHOLDER_BYTES)
+        .ok_or(io::Error::other("it is damaged; remove it"))
 }
 
 /// A link fails if the name is taken, so processes that start together end up with one seed.

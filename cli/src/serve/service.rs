@@ -17,10 +17,11 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::manifests::{Files, Manifests, POLL};
+use super::manifests::Manifests;
 use super::placeholder::Placeholders;
 use super::{Flags, Listeners, admin};
 use crate::review::Notary;
+use crate::watch::{Files, POLL};
 
 /// How long the first and the last events may take to be written.
 const FLUSH: Duration = Duration::from_secs(2);
@@ -147,9 +148,9 @@ impl Service {
         let _ = thread.join();
         // Open bursts are written first, so that `stop` is the log's last line.
         let flushed = self.gate.log().flush(FLUSH);
-        let detail = exit_status.map(|status| format!("exit status {status}"));
+        let detail = exit_status.map(|status| format!("{}{status}", Event::EXIT_STATUS));
         self.gate.record_lifecycle(Event { detail, ..Event::lifecycle("stop") });
-        flushed.and_then(|_| self.gate.log().flush(FLUSH)).context("the last events could not be written")?;
+        anyhow::ensure!(flushed && self.gate.log().flush(FLUSH), "the last events could not be written");
         self.notary.map_or(Ok(()), |notary| notary.write(&self.gate))
     }
 }
@@ -230,7 +231,7 @@ fn announce(flags: &Flags, gate: &Gate) {
     let mut detail = format!("outgate {}", env!("CARGO_PKG_VERSION"));
     if flags.report_only {
         tracing::warn!("REPORT ONLY: what the manifest denies is recorded as would_deny and LET THROUGH");
-        detail.push_str(", report only");
+        detail = format!("{detail}, {}", Event::REPORT_ONLY);
     }
     if flags.upstream_proxy.is_some() {
         tracing::info!("the upstream proxy resolves names, so it is the one to keep them out of private ranges");

@@ -22,12 +22,13 @@ const TELLING: [&str; 5] =
 /// Where an expression has a group, that alone is the secret.
 static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let expressions = [
-        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+        r"(?s)-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----|\z)",
         r"(?i-u)\b(?:bearer|basic) ([\w.~+/=-]{16,})",
         r"(?-u)\b(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|[sr]k[-_]|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w.-]{16,}",
         r#"(?i)(?:password|passwd|secret|token|credentials?|signature|authorization|key)\\?["']?\s?[:=]\s?("(?:[^"\\]|\\.)*"|'[^']*'|[^\s&,}\[{]+)"#,
     ];
-    expressions.into_iter().flat_map(Regex::new).collect()
+    let formats = outgate_scan::FORMATS.map(|(_, expression)| format!(r"(?-u)(?:{expression})[\w-]*"));
+    expressions.into_iter().chain(formats.iter().map(String::as_str)).flat_map(Regex::new).collect()
 });
 
 /// A request that awaits an answer, or an answer that awaits its request.
@@ -187,11 +188,13 @@ mod tests {
 
     #[test]
     fn secrets_give_way_to_their_length() {
-        assert_eq!(SECRETS.len(), 4);
+        assert_eq!(SECRETS.len(), 4 + outgate_scan::FORMATS.len());
         for (body, expected) in [
             (r#"{"password": "a \" b", "n": 1}"#, r#"{"password": [redacted 8 bytes], "n": 1}"#),
             ("api_key=hunter2&force=true", "api_key=[redacted 7 bytes]&force=true"),
             ("use ghp_0123456789abcdefghij now", "use [redacted 24 bytes] now"),
+            ("hvs.0123456789abcdefghijklmnopq", "[redacted 31 bytes]"),
+            ("-----BEGIN PGP PRIVATE KEY BLOCK-----\nAA", "[redacted 40 bytes]"),
             ("Bearer 0123456789abcdef", "Bearer [redacted 16 bytes]"),
             ("-----BEGIN PRIVATE KEY-----\nAA", "[redacted 30 bytes]"),
         ] {

@@ -2,11 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use outgate_audit::Event;
 use outgate_policy::{AddressClass, Host, Target};
-use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -16,6 +13,7 @@ use super::listing::Waiting;
 use crate::bounds::WEBHOOK_TOTAL;
 use crate::client::Client;
 use crate::dial;
+use crate::login::basic_login;
 use crate::permit::Permit;
 use crate::refusal::{Failure, Fault};
 
@@ -93,11 +91,7 @@ impl Announcement {
         let (host, path) =
             (&url[Position::BeforeHost..Position::AfterPort], &url[Position::BeforePath..Position::AfterQuery]);
         let mut head = format!("POST {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: outgate\r\nConnection: close\r\n");
-        if !url.username().is_empty() {
-            let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            head +=
-                &format!("Authorization: Basic {}\r\n", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>()));
-        }
+        head.extend(basic_login(url).map(|login| format!("Authorization: {login}\r\n")));
         format!("{head}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len())
     }
 }

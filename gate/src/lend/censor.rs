@@ -32,7 +32,7 @@ impl Vault {
 }
 
 impl Client {
-    /// Whether a text that is about to be shown holds a lent value, a known key format or one of the patterns.
+    /// Whether a text that is about to be shown holds a lent value, or anything else that the manifest scans for.
     pub fn is_sensitive(&self, text: &[u8]) -> bool {
         let live = self.tenant.live.load();
         live.vault.as_ref().is_some_and(|vault| vault.sought(&vault.known(), &[]).find(text).is_some())

@@ -1,7 +1,6 @@
 //! Refuses a name or a request's head for what it carries, before the name is resolved. `--report-only` waives none
 //! of this, since a secret cannot be called back.
 
-use jiff::Timestamp;
 use outgate_audit::Event;
 use outgate_policy::{Host, HostPattern, Policy, Reason, Rule, Wire};
 use outgate_scan::{Hit, Sought};
@@ -62,10 +61,11 @@ impl Vault {
         }
         let Some(http) = http else { return Ok(()) };
         let here: Vec<_> = self.loans_to(host).collect();
-        let mut methods = http.request.method_overrides.iter().chain([&http.request.method]);
+        let mut methods = http.request.method_overrides.iter().map(String::as_str).chain([http.request.method]);
         let echoes = methods.any(|method| ECHOING.iter().any(|echoing| method.trim().eq_ignore_ascii_case(echoing)));
         let question = attempt.filter(|attempt| attempt.wire == Some(Wire::Tls) && !echoes).map(Attempt::question);
-        let is_lent = |loan: &&Loan| question.is_some_and(|it| policy.lends(&loan.terms.name, &it, Timestamp::now()));
+        let is_lent =
+            |loan: &&Loan| question.is_some_and(|it| policy.lends(&loan.terms.name, &it, crate::clock::now()));
         let lent: Vec<_> = here.iter().copied().filter(is_lent).collect();
         Head { http, stripped: policy.strip_headers(), here: &here, lent: &lent }.screen(&known, &sought)
     }

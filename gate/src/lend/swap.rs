@@ -9,7 +9,6 @@ use http::header::COOKIE;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Uri};
-use jiff::Timestamp;
 use memchr::memmem;
 use outgate_audit::Event;
 use outgate_policy::{Reason, Wire};
@@ -64,7 +63,7 @@ impl Permit {
         {
             let name = &loan.terms.name;
             // The screen saw to this, but a request may have waited for approval through a reload or an expiry.
-            if !live.policy.lends(name, &question, Timestamp::now()) {
+            if !live.policy.lends(name, &question, crate::clock::now()) {
                 let detail = Some(format!("no capability that names `{name}` covers the request any longer"));
                 let event = Event { detail, credential: Some(name.clone()), ..Event::default() };
                 return Err(self.refuse(Reason::CredentialMisplaced, event));

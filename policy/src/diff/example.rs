@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Comparison, cover};
 use crate::bounds::{MAX_EXAMPLE_TRIES, MAX_EXAMPLES};
-use crate::manifest::RECORD_TYPES;
+use crate::numbers::RECORD_TYPES;
 use crate::{Access, Host, HostPattern, Ports, Protocol, Question, Reason, Request, Rule, Target, Wire};
 
 #[derive(Clone, Debug, Serialize)]

@@ -131,16 +131,12 @@ impl Comparison<'_> {
         let names = missing(&after.certificate_names, &before.certificate_names)
             .map(|name| format!("the certificate name {name}"));
         let sources = after.sources.iter().filter(|new| !before.sources.iter().any(|old| old.contains(*new)));
+        // The keys are alternatives. With none, a sidecar accepts anyone and a gateway nobody, so either change widens.
         for who in passwords.chain(names).chain(sources.map(|range| format!("clients in {range}"))) {
             self.granted("identity.clients", format!("accepts {who}"), None);
         }
-        let dropped = [
-            ("password_sha256", before.password_sha256.is_empty(), after.password_sha256.is_empty()),
-            ("certificate_names", before.certificate_names.is_empty(), after.certificate_names.is_empty()),
-            ("sources", before.sources.is_empty(), after.sources.is_empty()),
-        ];
-        for (key, ..) in dropped.into_iter().filter(|&(_, was_empty, is_empty)| is_empty && !was_empty) {
-            self.lifted("identity.clients", format!("checks `{key}`"), None);
+        if after.is_empty() && !before.is_empty() {
+            self.lifted("identity.clients", "checks who its clients are".to_owned(), None);
         }
     }
 }

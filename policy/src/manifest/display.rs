@@ -4,7 +4,8 @@ use std::fmt::{self, Display};
 
 use serde_json::json;
 
-use super::{Access, Limits, Ports, Protocol, RECORD_TYPES, Redirects, Rule};
+use super::{Access, Limits, Ports, Protocol, Redirects, Rule};
+use crate::numbers::RECORD_TYPES;
 
 /// Text as a value inside `{}` or `[]`, quoted where YAML would read it as something else.
 pub(crate) fn scalar(text: impl Display) -> String {

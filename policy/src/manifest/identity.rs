@@ -39,7 +39,7 @@ pub struct Clients {
 
 impl Clients {
     pub fn is_empty(&self) -> bool {
-        *self == Clients::default()
+        self.password_sha256.is_empty() && self.certificate_names.is_empty() && self.sources.is_empty()
     }
 }
 
@@ -59,6 +59,31 @@ pub struct Credential {
     pub query_parameter: Option<String>,
     /// Let other credentials reach these hosts.
     pub allow_foreign: bool,
+}
+
+impl Credential {
+    /// A placeholder is this, and [`Self::PLACEHOLDER_BYTES`] in hex.
+    pub const PLACEHOLDER_START: &str = "outgate_";
+    pub const PLACEHOLDER_BYTES: usize = 20;
+    pub const PLACEHOLDER_VARIABLE: &str = "OUTGATE_PLACEHOLDER_";
+
+    /// The variable that tells `serve` which placeholder to expect.
+    pub fn placeholder_variable(&self) -> String {
+        let name = self.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
+        format!("{}{name}", Self::PLACEHOLDER_VARIABLE)
+    }
+
+    /// The placeholder that these random bytes make.
+    pub fn placeholder(random: &[u8]) -> String {
+        let digits = random.iter().take(Self::PLACEHOLDER_BYTES).map(|byte| format!("{byte:02x}"));
+        [Self::PLACEHOLDER_START.to_owned()].into_iter().chain(digits).collect()
+    }
+
+    pub fn is_placeholder(text: &str) -> bool {
+        let is_hex = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        text.strip_prefix(Self::PLACEHOLDER_START)
+            .is_some_and(|digits| digits.len() == 2 * Self::PLACEHOLDER_BYTES && is_hex(digits))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 macro_rules! keywords {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, schemars::JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
         pub enum $name {
             $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)*
         }
@@ -39,16 +39,12 @@ pub use identity::{Action, Capability, CapabilityType, Clients, Credential, Cred
 use jiff::Timestamp;
 pub use network::{Approvals, DataClass, DataPattern, Inspect, Limits, Mode, Network};
 pub use ports::Ports;
+pub(crate) use rule::is_read;
 pub use rule::{Access, Protocol, Redirects, Rule};
-pub(crate) use rule::{RECORD_TYPES, is_read};
 
 /// The contract for one run: what it is for, and what it may reach.
 #[derive(Clone, Debug, Default)]
 pub struct Manifest {
-    /// The format's version: 1.
-    pub version: u32,
-    /// A task class, or a file relative to this one.
-    pub extends: Option<String>,
     /// The class at the root of the `extends` chain, unless a file set a mode in its place.
     pub class: Option<TaskClass>,
     pub run: Run,

@@ -127,26 +127,6 @@ pub(crate) fn is_read(method: &str) -> bool {
     matches!(method, "GET" | "HEAD" | "OPTIONS")
 }
 
-/// The DNS record types that `dns_types` may name. Zone transfers and ANY are left out on purpose.
-pub(crate) const RECORD_TYPES: &[(&str, u16)] = &[
-    ("A", 1),
-    ("NS", 2),
-    ("CNAME", 5),
-    ("SOA", 6),
-    ("PTR", 12),
-    ("MX", 15),
-    ("TXT", 16),
-    ("AAAA", 28),
-    ("SRV", 33),
-    ("NAPTR", 35),
-    ("DS", 43),
-    ("SSHFP", 44),
-    ("DNSKEY", 48),
-    ("TLSA", 52),
-    ("URI", 256),
-    ("CAA", 257),
-];
-
 keywords! {
     /// What the client may speak.
     Protocol {

@@ -10,7 +10,7 @@ pub(super) fn apply(draft: &mut Draft, report: &Report) {
             mode.is_lookup() && rule.methods.is_none() && rule.preset.is_none() && rule.capability.is_none();
     }
 
-    let Draft { manifest, places, .. } = &*draft;
+    let Draft { manifest, places, credential_places, .. } = &*draft;
     let ceiling = match manifest.class {
         Some(class) if class.mode() == mode => format!("the task class {class}"),
         _ => format!("`mode: {mode}`"),
@@ -23,7 +23,7 @@ pub(super) fn apply(draft: &mut Draft, report: &Report) {
         excess(manifest, rule).into_iter().for_each(|what| refuse(rule.place, what));
     }
     if mode <= Mode::PublicLookup {
-        places.get("credentials").into_iter().for_each(|&place| refuse(place, "credentials"));
+        credential_places.iter().for_each(|&place| refuse(place, "credentials"));
         let opened = places.get("block_private_ranges").filter(|_| !manifest.network.block_private_ranges);
         opened.into_iter().for_each(|&place| refuse(place, "private ranges"));
     }

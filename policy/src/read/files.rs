@@ -43,7 +43,7 @@ impl<'a, 'r> Files<'a, 'r> {
 }
 
 /// The path with `.` and `..` worked out, without asking the file system.
-pub(crate) fn normalised(path: &Path) -> PathBuf {
+pub fn normalised(path: &Path) -> PathBuf {
     let mut result = PathBuf::new();
     for part in path.components() {
         match part {

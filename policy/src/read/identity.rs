@@ -11,7 +11,7 @@ use crate::{
     PathPattern, Ports, Preset, Protocol, Rule,
 };
 
-pub(super) fn read(fields: &Fields<'_>, Draft { manifest, places, .. }: &mut Draft, folder: &Path) {
+pub(super) fn read(fields: &Fields<'_>, Draft { manifest, credential_places, .. }: &mut Draft, folder: &Path) {
     let identity = &mut manifest.identity;
     fields.set("environment", &mut identity.environment, keyword(Environment::ALL));
     identity.variables.extend(fields.list("variables", values::variable));
@@ -22,14 +22,14 @@ pub(super) fn read(fields: &Fields<'_>, Draft { manifest, places, .. }: &mut Dra
     });
     fields.sections("credentials", "a credential", |fields| {
         let new = credential(fields, folder)?;
-        let clashes = |old: &Credential| old.name == new.name || (old.variable.is_some() && old.variable == new.variable);
+        let clashes = |old: &Credential| old.placeholder_variable() == new.placeholder_variable() || (old.variable.is_some() && old.variable == new.variable);
         if let Some(old) = identity.credentials.iter().find(|old| clashes(old)) {
             fields.error("name", Problem::new(format!("the credential `{}` already has this name or variable", old.name)));
         }
         if matches!(&new.source, CredentialSource::Env(real) if identity.variables.contains(real) && new.variable.as_ref() != Some(real)) {
             fields.error("source", Problem::new("`variables` hands this secret to the workload").help("remove it from `variables`"));
         }
-        places.insert("credentials", fields.place);
+        credential_places.push(fields.place);
         identity.credentials.push(new);
         Some(())
     });

@@ -17,10 +17,11 @@ use std::path::{Path, PathBuf};
 
 use fields::Fields;
 use files::Files;
-pub(crate) use files::normalised;
+pub use files::normalised;
 use foldhash::HashMap;
 pub(crate) use report::{Place, Problem, Report};
 pub use text::decode_text;
+pub use values::parse_size;
 
 use crate::bounds::MAX_EXTENDS;
 use crate::{Manifest, ReadFile, TaskClass};
@@ -35,6 +36,8 @@ pub(crate) struct Draft {
     pub(crate) places: Places,
     /// Where each of `filesystem.mounts` stands.
     pub(crate) mount_places: Vec<Place>,
+    /// And each of `identity.credentials`.
+    pub(crate) credential_places: Vec<Place>,
     pub(crate) lockfiles: Vec<PathBuf>,
 }
 
@@ -82,7 +85,7 @@ impl Reader<'_, '_> {
     }
 
     fn sections(&mut self, top: &Fields<'_>, origin: Origin<'_>) {
-        let version = top.require("version", |text| match text {
+        top.require("version", |text| match text {
             "1" | "1.0" => Ok(1),
             _ => Err(Problem::new(format!("this outgate does not know version {text}"))
                 .help("write `version: 1`, or upgrade outgate")),
@@ -91,8 +94,6 @@ impl Reader<'_, '_> {
         if let Some(Err(problem)) = extends.as_ref().map(|parent| self.extend(parent, origin.folder)) {
             top.error("extends", problem);
         }
-        self.draft.manifest.version = version.unwrap_or_default();
-        self.draft.manifest.extends = extends;
         self.draft.places.insert("version", top.place_of("version"));
         runtime::read(top, &mut self.draft);
         top.section("network", "`network`", |fields| network::read(fields, &mut self.draft, origin, &mut self.files));

@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use super::Problem;
 use super::fields::nearest;
 use crate::bounds::{MAX_REGEX_BYTES, MAX_SECONDS};
-use crate::manifest::RECORD_TYPES;
+use crate::numbers::RECORD_TYPES;
 
 pub(super) fn text(text: &str) -> Result<String, Problem> {
     Ok(text.to_owned())
@@ -61,6 +61,11 @@ pub(super) fn cores(text: &str) -> Result<f64, Problem> {
     let cores = text.strip_suffix('m').map_or(text.parse(), |milli| milli.parse().map(|milli: f64| milli / 1000.0));
     let cores = cores.ok().filter(|cores| cores.is_finite() && *cores > 0.0);
     cores.ok_or_else(|| Problem::new("expected a number of cores above 0, such as 2 or 0.5"))
+}
+
+/// A size as a manifest spells it, such as `50MB` or `1.5GiB`.
+pub fn parse_size(text: &str) -> Option<u64> {
+    bytes(text).ok()
 }
 
 pub(super) fn bytes(text: &str) -> Result<u64, Problem> {

@@ -34,7 +34,7 @@ pub fn check(
     // A rule that was read in part would draw warnings that it does not deserve.
     let policy = is_whole.then(|| Policy::new(draft.manifest, report.sha256()));
     if let Some(policy) = &policy {
-        warnings::check(policy, &draft.places, &report, now);
+        warnings::check(policy, &draft.places, &draft.credential_places, &report, now);
     }
     (policy.filter(|_| !report.has_errors()), report.finish())
 }

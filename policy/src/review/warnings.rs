@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::bounds::MAX_COMPARED_RULES;
-use crate::read::{Places, Problem, Report};
-use crate::{AddressClass, Handling, Host, HostPattern, Policy, Protocol, Question, Reason, Rule};
+use crate::read::{Place, Places, Problem, Report};
+use crate::{AddressClass, Handling, Host, HostPattern, Policy, Protocol, Question, Reason, Rule, opaque_service};
 
 /// Hosts on which anyone can own a path.
 const SHARED_STORAGE: &[&str] = &[
@@ -24,23 +24,11 @@ const SHARED_STORAGE: &[&str] = &[
 /// Resolvers that answer over HTTPS.
 const RESOLVERS: &[&str] = &["dns.google", "cloudflare-dns.com", "one.one.one.one", "dns.quad9.net", "doh.opendns.com"];
 
-/// Services that open with neither TLS nor HTTP.
-const OPAQUE_SERVICES: &[(u16, &str)] = &[
-    (22, "SSH"),
-    (25, "SMTP"),
-    (587, "SMTP"),
-    (1433, "SQL Server"),
-    (3306, "MySQL"),
-    (5432, "PostgreSQL"),
-    (6379, "Redis"),
-    (9418, "git's own protocol"),
-];
-
 /// HTTP's own methods, WebDAV's, and those that caches add.
 const METHODS: &str =
     "GET HEAD POST PUT DELETE PATCH OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT PURGE";
 
-pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Timestamp) {
+pub(super) fn check(policy: &Policy, places: &Places, credentials: &[Place], report: &Report, now: Timestamp) {
     let manifest = policy.manifest();
     let warn_at = |key: &str, problem: Problem| {
         places.get(key).into_iter().for_each(|&place| report.warning(place, problem.clone()))
@@ -73,12 +61,12 @@ pub(super) fn check(policy: &Policy, places: &Places, report: &Report, now: Time
         let problems = [too_open(rule), unusable(rule)].into_iter().chain(compared.unwrap_or_default());
         problems.flatten().for_each(|problem| report.warning(rule.place, problem));
     }
-    for credential in &manifest.identity.credentials {
+    for (credential, &place) in manifest.identity.credentials.iter().zip(credentials) {
         for host in &credential.hosts {
             if policy.allow_rules_overlapping(host).is_empty() {
                 let problem =
                     Problem::new(format!("the credential `{}` is for {host}, which no rule allows", credential.name));
-                warn_at("credentials", problem.help("a credential opens nothing by itself; add an allow rule"));
+                report.warning(place, problem.help("a credential opens nothing by itself; add an allow rule"));
             }
         }
     }
@@ -120,9 +108,8 @@ fn unusable(rule: &Rule) -> Option<Problem> {
         let help = "for a service on the machine that outgate runs on, allow host.outgate.internal";
         return Some(Problem::new("localhost leads to loopback, which this rule does not open").help(help));
     }
-    let is_named = |port: u16| rule.ports.ranges().any(|range| range == (port..=port));
-    let (port, service) =
-        OPAQUE_SERVICES.iter().find(|(port, _)| rule.protocol == Protocol::Auto && is_named(*port))?;
+    let named = rule.ports.ranges().filter(|range| rule.protocol == Protocol::Auto && range.start() == range.end());
+    let (port, service) = named.map(|range| *range.start()).find_map(|port| Some((port, opaque_service(port)?)))?;
     Some(
         Problem::new(format!("port {port} usually carries {service}, but this rule admits only TLS and HTTP"))
             .help("add `protocol: tcp`"),

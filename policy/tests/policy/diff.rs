@@ -217,6 +217,14 @@ fn what_no_request_shows_is_reported_too() {
 }
 
 #[test]
+fn dropping_one_way_to_know_a_client_admits_nobody_new() {
+    let known_by = |keys: &str| load(&format!("version: 1\nidentity: {{clients: {{{keys}}}}}"));
+    let both = known_by("certificate_names: [a.test], sources: [10.0.0.0/8]");
+    assert!(diff(&both, &known_by("sources: [10.0.0.0/8]"), now()).widened.is_empty());
+    assert_eq!(diff(&both, &known_by(""), now()).widened.len(), 1);
+}
+
+#[test]
 fn a_capability_that_restrained_another_is_missed() {
     let manifest = |capabilities: &[&str]| {
         let each = capabilities.iter().map(|keys| format!("{{type: source_control, repository: a/b, {keys}}}"));

@@ -96,6 +96,10 @@ fn an_identity_must_hold_together() {
         ("credentials: [{name: a, source: {command: 'mint a token'}, hosts: [ok.test]}]", "no shell"),
         ("credentials: [{name: a, source: {env: A}}]", "is for no host"),
         ("credentials: [&a {name: a, source: {env: A}, hosts: [ok.test]}, *a]", "already has this name"),
+        (
+            "credentials: [{name: a-b, source: {env: A}, hosts: [ok.test]}, {name: a_b, source: {env: B}, hosts: [ok.test]}]",
+            "already has this name",
+        ),
         ("variables: [A], credentials: [{name: a, source: {env: A}, hosts: [ok.test]}]", "hands this secret"),
         (
             "capabilities: [{type: source_control, repository: a/b, actions: [], credential: x}]",

@@ -123,7 +123,16 @@ fn an_override_must_be_allowed_too() {
     for (overrides, expected) in
         [(&["get"][..], "allow"), (&["DELETE"], "method_not_allowed"), (&["GET", "GET, put"], "method_not_allowed")]
     {
-        assert_eq!(word(send(&policy, Request { method_overrides: overrides, ..request("POST /") })), expected);
+        assert_eq!(
+            word(send(
+                &policy,
+                Request {
+                    method_overrides: &overrides.iter().map(|it| it.to_string()).collect::<Vec<_>>(),
+                    ..request("POST /")
+                }
+            )),
+            expected
+        );
     }
     assert_all(
         &policy,

@@ -7,7 +7,7 @@ use crate::ask::*;
 fn findings(manifest: &str, scrutiny: Scrutiny, severity: Severity) -> Vec<String> {
     let (policy, findings) =
         check("outgate.yaml".as_ref(), manifest.as_bytes(), &mut |_| unreachable!(), scrutiny, now());
-    assert_eq!(policy.is_none(), findings.has_errors());
+    assert_eq!(policy.is_none(), findings.list.iter().any(|finding| finding.severity == Severity::Error));
     findings.list.into_iter().filter(|finding| finding.severity == severity).map(|finding| finding.message).collect()
 }
 

@@ -34,7 +34,7 @@ pub(crate) async fn enter(proxy: Arc<Proxy>, visitor: Arc<Visitor>, socket: TcpS
     let opened = match &hello {
         Hello::Http1 | Hello::Http2 => {
             let session = Session::new(proxy, visitor, Scope::Direct { client, port }, None);
-            http::serve(session, stream, hello == Hello::Http2).await;
+            tokio::spawn(http::serve(session, stream, hello == Hello::Http2));
             return None;
         }
         Hello::Tls { server_name: Some(name) } => match Host::parse(name) {

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use outgate_audit::{Kind, Via};
-use outgate_gate::{Attempt, Client, OWN_NAME, Proof, Refusal, Visitor};
-use outgate_policy::{Host, Reason, Target};
+use outgate_gate::{Attempt, Client, Proof, Refusal, Visitor};
+use outgate_policy::{Host, OWN_NAME, Reason, Target};
 use tokio::io::AsyncWriteExt;
 
 use super::invalid_host;
@@ -76,7 +76,7 @@ impl Opened {
             Self::Tunnel(tunnel) => tunnel.run(proxy, visitor, stream).await,
             Self::Own(client) => {
                 let session = Session::new(proxy, visitor, Scope::Direct { client, port: 80 }, None);
-                Box::pin(http::serve(session, stream, false)).await;
+                tokio::spawn(http::serve(session, stream, false));
                 None
             }
         }

@@ -47,7 +47,7 @@ impl Door {
             return connect::enter(proxy, visitor, client, head).await;
         }
         let session = Session::new(proxy, visitor, Scope::Proxy { certificate_names }, None);
-        Box::pin(http::serve(session, client, false)).await;
+        tokio::spawn(http::serve(session, client, false));
         None
     }
 }

@@ -12,8 +12,8 @@ use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use outgate_audit::{Event, Kind, Via};
-use outgate_gate::{Attempt, Cause, Client, Fault, HttpAttempt, OWN_NAME, Permit, Proof, Refusal};
-use outgate_policy::{Handling, Host, Reason};
+use outgate_gate::{Attempt, Cause, Client, Fault, HttpAttempt, Permit, Proof, Refusal};
+use outgate_policy::{Handling, Host, OWN_NAME, Reason};
 
 use super::asked::{self, Asked};
 use super::body::{Download, Source, Upload};

@@ -32,9 +32,9 @@ pub(super) fn upgrade(headers: &HeaderMap) -> Option<&str> {
     tokens(headers, UPGRADE).find(|offer| !declined(offer))
 }
 
-pub(super) fn method_overrides(headers: &HeaderMap) -> Vec<&str> {
+pub(super) fn method_overrides(headers: &HeaderMap) -> Vec<String> {
     let overrides = headers.iter().filter(|(name, _)| is_among(name, &METHOD_OVERRIDES));
-    overrides.map(|(_, value)| value.to_str().unwrap_or("?")).collect()
+    overrides.map(|(_, value)| value.to_str().unwrap_or("?").to_owned()).collect()
 }
 
 /// Prepares a request's headers for the origin. `strict` is for requests whose paths the manifest looks at.

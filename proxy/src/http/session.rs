@@ -20,7 +20,7 @@ use super::exchange;
 use super::throttle::Blocked;
 use super::upstream::Multiplexed;
 use super::watched::Watched;
-use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, HEADERS, STREAMS, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, STREAMS, WINDOWS};
 use crate::door::unreadable;
 use crate::idle::Idle;
 use crate::proxy::Proxy;
@@ -99,7 +99,6 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
         .preserve_header_case(true)
         .header_read_timeout(None)
         .max_header_size(HEAD_BYTES)
-        .max_headers(HEADERS)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(io, service)
         .with_upgrades();

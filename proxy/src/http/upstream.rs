@@ -24,7 +24,7 @@ use super::headers;
 use super::pool::{Connection, Key, Pool, Sender};
 use super::session::Session;
 use super::throttle::{Blocked, InStep, Throttled};
-use crate::bounds::{BUFFER_BYTES, HEADERS, KEEP_ALIVE, RESPONSE_HEAD_BYTES, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, KEEP_ALIVE, RESPONSE_HEAD_BYTES, RESPONSE_HEADERS, WINDOWS};
 use crate::stream::Stream;
 use crate::tls::Offer;
 
@@ -173,7 +173,7 @@ async fn handshake(stream: Stream, h2: bool) -> hyper::Result<(Sender, Option<Ar
         .ignore_invalid_headers_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .max_header_size(RESPONSE_HEAD_BYTES)
-        .max_headers(HEADERS)
+        .max_headers(RESPONSE_HEADERS)
         .max_buf_size(BUFFER_BYTES)
         .handshake(TokioIo::new(Throttled::new(stream, blocked.clone())))
         .await?;

@@ -208,3 +208,18 @@ fn the_webhook_is_told_without_query_or_body_and_decides_nothing() {
     assert!(!(failed.to_string() + &outgate.stderr()).contains("CANARY"));
     outgate.ask(Request::new("CONNECT", &hook.authority())).assert_denied("host_not_allowed");
 }
+
+#[test]
+fn a_reload_judges_a_held_request_with_its_method_override() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    let outgate = lab.controlled(&manifest(&origin, "")).start();
+    let mut wire = begin(&outgate, write(&origin).header("X-HTTP-Method-Override", "DELETE"));
+    lab.awaiting(1);
+
+    outgate
+        .reload(|| lab.write("outgate.yaml", manifest(&origin, "") + "  deny: [{host: ok.test, methods: [DELETE]}]\n"));
+
+    wire.response().assert_denied("denied_by_rule");
+    assert!(origin.seen().is_empty());
+}

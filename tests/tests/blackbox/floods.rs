@@ -203,3 +203,40 @@ fn a_dns_message_past_the_limit_gets_formerr_and_goes_nowhere() {
     outgate.event(json!({"kind": "dns", "reason": "malformed_request"}));
     assert!(lab.resolver.names().is_empty());
 }
+
+#[test]
+fn dns_queries_past_those_that_may_wait_get_servfail_at_once() {
+    let lab = Lab::new();
+    lab.resolver.on("*", |_| outgate_tests::Answer::Silence);
+    let outgate = lab.serve(&allow(&["{host: '*.slow.test'}"]));
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut names = (0..).map(|number| query(&format!("n{number}.slow.test"), RecordType::A).to_vec().unwrap());
+
+    outgate_tests::eventually("one is turned away", || {
+        for _ in 0..10 {
+            names.by_ref().take(50).for_each(|name| _ = socket.send_to(&name, outgate.address("dns")).unwrap());
+            // Queries are read in order, so this waits for the others, and none is dropped.
+            outgate.look_up("no.test", RecordType::A);
+        }
+        outgate.count(json!({"kind": "dns", "error": "connection_limit_reached"})) > 0
+    });
+}
+
+#[test]
+fn a_dns_connection_may_send_any_number_of_queries_at_once_and_is_closed_when_silent() {
+    let lab = Lab::new();
+    lab.resolver.on("*", |_| outgate_tests::Answer::addresses(&["192.0.2.1"], 60));
+    let outgate = lab.serve(&allow(&["{host: '*.ok.test'}"]));
+    let mut wire = Wire::dial(outgate.address("dns"));
+
+    for name in (0..200).map(|number| query(&format!("n{number}.ok.test"), RecordType::A).to_vec().unwrap()) {
+        wire.send([&(name.len() as u16).to_be_bytes(), &name[..]].concat());
+    }
+
+    for _ in 0..200 {
+        let length = wire.take(2);
+        Message::from_vec(&wire.take(u16::from_be_bytes([length[0], length[1]]).into())).unwrap();
+    }
+    assert_eq!(lab.resolver.names().len(), 200);
+    wire.assert_closed();
+}

@@ -352,8 +352,10 @@ fn silent_connections_from_many_addresses_shut_nobody_out() {
 
     outgate.ask(by("blue", origin.get("/"))).assert_status(200);
     known.ask(by("blue", origin.get("/"))).assert_status(200);
-    silent[0].assert_closed();
-    outgate.events.find("its event", |event| event["client"].as_str().is_some_and(|it| it.starts_with("127.0.1.1:")));
+    // The kernel hands over silent connections in an order of its own.
+    let client = outgate.event(json!({"error": "connection_limit_reached"}))["client"].as_str().unwrap().to_owned();
+    let host: usize = client.split(['.', ':']).nth(3).unwrap().parse().unwrap();
+    silent[host - 1].assert_closed();
 }
 
 #[test]

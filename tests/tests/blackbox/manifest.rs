@@ -139,3 +139,18 @@ fn the_examples_draw_no_finding() {
         assert_eq!(lab.run(&["check", "--strict", &format!("{examples}/{name}.yaml")]).exits(0).stderr, "");
     }
 }
+
+#[test]
+fn a_folder_is_checked_as_a_gateway_would_read_it() {
+    let lab = Lab::new();
+    let from = |range| format!("version: 1\nidentity: {{clients: {{sources: [{range}]}}}}");
+    lab.write("tenants/.draft.yaml", "not a manifest");
+    lab.write("tenants/a.yaml", from("10.0.0.0/8"));
+    lab.write("tenants/b.yaml", from("10.1.0.0/16"));
+    lab.run(&["check", "tenants"]).ok();
+
+    lab.write("tenants/b.yaml", from("10.0.0.0/8"));
+    assert!(lab.run(&["check", "tenants"]).exits(2).stderr.contains("both claim 10.0.0.0/8"));
+    lab.write("tenants/b.yml", "version: 1");
+    assert!(lab.run(&["check", "tenants"]).exits(2).stderr.contains("both manifests for the tenant b"));
+}

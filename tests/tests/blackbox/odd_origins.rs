@@ -65,6 +65,6 @@ fn a_request_may_have_many_headers_but_not_any_number() {
     let outgate = lab.serve(&allow(&[origin.rule("")]));
     let with = |count| (0..count).fold(origin.get("/"), |request, number| request.header(&format!("X-{number}"), "1"));
 
-    outgate.ask(with(250)).assert_status(204);
-    outgate.ask(with(260)).assert_status(431);
+    outgate.ask(with(95)).assert_status(204);
+    outgate.ask(with(105)).assert_status(431);
 }

@@ -54,7 +54,10 @@ fn unread_streams_do_not_hold_up_the_next() {
         1 << 30,
     );
 
-    let unread: Vec<_> = (0..8).map(|_| client.open(origin.get("/")).1().unwrap()).collect();
+    let unread: Vec<_> = (0..8)
+        .map(|_| client.open(origin.get("/")))
+        .map(|(upload, response)| (drop(upload), response().unwrap().1))
+        .collect();
 
     for (_, mut body) in unread.into_iter().rev() {
         assert_eq!(body.rest().unwrap().len(), SIZE);

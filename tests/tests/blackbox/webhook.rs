@@ -317,3 +317,13 @@ fn a_renewed_certificate_is_taken_and_a_broken_one_is_not() {
     let handshake = || Wire::dial(webhook.address).try_tls("webhook.test", next.trust().client(&[]));
     eventually("the new certificate is shown", || handshake().is_ok());
 }
+
+#[test]
+fn a_review_past_the_limit_is_refused() {
+    let webhook = Webhook::start();
+
+    let response = webhook.post("/mutate", " ".repeat((7 << 20) + 1));
+
+    assert!(response.assert_status(400).text().contains("limit"), "{response:?}");
+    assert!(webhook.api.seen().is_empty());
+}

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 
 use super::load::DEFAULT_MANIFEST;
-use super::print;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +33,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = args.output.unwrap_or_else(|| args.folder.join(DEFAULT_MANIFEST));
     let output = output.strip_prefix(".").unwrap_or(&output);
     if output == Path::new("-") {
-        print(format_args!("{text}"))?;
+        print(&text)?;
     } else {
         write(output, &text, args.force)?;
         print(format_args!(

@@ -85,6 +85,6 @@ fn describe(event: &Event) -> String {
         _ => place,
     };
     // The command chose these words, and must not steer the terminal with them.
-    let what: String = what.chars().take(160).map(|c| if c.is_control() { '?' } else { c }).collect();
+    let what: String = outgate_audit::text::visible(&what).chars().take(160).collect();
     format!("{verb} {what} ({})", event.reason.map_or("no reason", |reason| reason.as_str()))
 }

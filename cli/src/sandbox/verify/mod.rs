@@ -19,6 +19,7 @@ use serde::Serialize;
 use self::finding::{Finding, Verdict, unproven};
 use super::client::{self, Proxy};
 use crate::manifest::load::Source;
+use crate::output::print;
 
 const DENIED_NAME: &str = "outgate-verify.invalid";
 const NOWHERE_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
@@ -77,13 +78,13 @@ impl Verify {
         let (time, hash) = (format!("{:.3}", prober.time), prober.policy.sha256());
         if self.json {
             let counts = serde_json::json!({"held": held, "unproven": unproven, "hole": holes});
-            println!(
-                "{}",
-                serde_json::json!({"time": time, "manifest_sha256": hash, "counts": counts, "checks": checks})
-            );
+            let all = serde_json::json!({"time": time, "manifest_sha256": hash, "counts": counts, "checks": checks});
+            print(format_args!("{all}\n"))?;
         } else {
-            print_table(&checks);
-            println!("\nheld: {held}, unproven: {unproven}, holes: {holes}\ntime: {time}\nmanifest: sha256 {hash}");
+            print_table(&checks)?;
+            print(format_args!(
+                "\nheld: {held}, unproven: {unproven}, holes: {holes}\ntime: {time}\nmanifest: sha256 {hash}\n"
+            ))?;
         }
         if holes > 0 || self.strict && unproven > 0 {
             return Ok(ExitCode::from(crate::NO));
@@ -198,10 +199,10 @@ fn allowed() -> Finding {
     unproven("not tried, as the manifest allows it")
 }
 
-fn print_table(checks: &[Check]) {
+fn print_table(checks: &[Check]) -> anyhow::Result<()> {
     let width = checks.iter().map(|check| check.target.chars().count()).max().unwrap_or(0);
-    println!("{:8}  {:15}  {:width$}  DETAIL", "RESULT", "CHECK", "TARGET");
-    for Check { check, target, finding } in checks {
-        println!("{:8}  {check:15}  {target:width$}  {}", finding.result.word(), finding.detail);
-    }
+    print(format_args!("{:8}  {:15}  {:width$}  DETAIL\n", "RESULT", "CHECK", "TARGET"))?;
+    checks.iter().try_for_each(|Check { check, target, finding }| {
+        print(format_args!("{:8}  {check:15}  {target:width$}  {}\n", finding.result.word(), finding.detail))
+    })
 }

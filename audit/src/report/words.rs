@@ -1,0 +1,57 @@
+//! The sentences that the terminal report and the page share.
+
+use super::Report;
+use super::grants::Grants;
+use crate::text::{counted, joined, moment, number, period};
+
+impl Report {
+    pub(super) fn headline(&self) -> String {
+        let (events, runs) = (counted(self.summary.events, "event"), counted(self.runs.len() as u64, "run"));
+        match self.summary.first.zip(self.summary.last) {
+            Some((first, last)) => format!("{events} from {runs}, {} UTC", period(first, last)),
+            None => "No events".to_owned(),
+        }
+    }
+
+    /// What a reader must know before trusting the figures.
+    pub(super) fn cautions(&self) -> Vec<String> {
+        let unenforced = self.runs.iter().filter(|run| run.report_only).count() as u64;
+        let all = [
+            (unenforced > 0).then(|| {
+                format!("REPORT ONLY in {}: what the manifest denies was let through.", counted(unenforced, "run"))
+            }),
+            (self.chain.breaks > 0).then(|| self.chain.describe()),
+            (self.notices.iter().any(|notice| notice.action == "log_resumed"))
+                .then(|| "The log could not be written for a time; see log_resumed below.".to_owned()),
+            (self.skipped_lines.total() > 0).then(|| format!("The reader {}.", self.skipped_lines)),
+            (self.summary.unlisted > 0)
+                .then(|| format!("Tables were full: {} in the totals alone.", counted(self.summary.unlisted, "event"))),
+            (!self.filters.is_empty()).then(|| format!("Only events with: {}.", self.filters.join("; "))),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    pub(super) fn noise_note(&self) -> Option<String> {
+        let lookups = self.noise.iter().fold(0u64, |sum, group| sum.saturating_add(group.facts.span.count));
+        (lookups > 0)
+            .then(|| format!("Folded away: {} that a resolver's search list made.", counted(lookups, "denied look-up")))
+    }
+}
+
+impl super::Reached {
+    pub(super) fn about(&self) -> String {
+        let tenant = self.tenant.iter().map(|tenant| format!("tenant {tenant}"));
+        let credentials = self.credentials.iter().map(|name| format!("credential {name}"));
+        let unlisted = (self.would_deny > 0).then(|| format!("{} by report-only", number(self.would_deny)));
+        joined(tenant.chain(self.rules.iter().cloned()).chain(credentials).chain(unlisted))
+    }
+}
+
+impl Grants {
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let credentials = self.unused_credentials.iter().map(|name| format!("The credential {name} was never used."));
+        credentials
+            .chain(self.run_expiry.map(|end| format!("All egress ends at {} (run.expires_at).", moment(end))))
+            .collect()
+    }
+}
