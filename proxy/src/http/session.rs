@@ -20,7 +20,7 @@ use super::exchange;
 use super::throttle::Blocked;
 use super::upstream::Multiplexed;
 use super::watched::Watched;
-use crate::bounds::{BUFFER_BYTES, HEAD_BYTES, STREAMS, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, CLIENT_WINDOWS, HEAD_BYTES, STREAMS};
 use crate::door::unreadable;
 use crate::idle::Idle;
 use crate::proxy::Proxy;
@@ -89,8 +89,8 @@ pub(crate) fn serve(session: Arc<Session>, stream: Stream, h2: bool) -> Pin<Box<
             .auto_date_header(false)
             .max_concurrent_streams(STREAMS)
             .max_header_list_size(HEAD_BYTES as u32)
-            .initial_stream_window_size(WINDOWS.0)
-            .initial_connection_window_size(WINDOWS.1)
+            .initial_stream_window_size(CLIENT_WINDOWS.0)
+            .initial_connection_window_size(CLIENT_WINDOWS.1)
             .serve_connection(io, service);
         return Box::pin(session.drive(connection));
     }

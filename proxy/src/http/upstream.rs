@@ -24,7 +24,7 @@ use super::headers;
 use super::pool::{Connection, Key, Pool, Sender};
 use super::session::Session;
 use super::throttle::{Blocked, InStep, Throttled};
-use crate::bounds::{BUFFER_BYTES, KEEP_ALIVE, RESPONSE_HEAD_BYTES, RESPONSE_HEADERS, WINDOWS};
+use crate::bounds::{BUFFER_BYTES, KEEP_ALIVE, ORIGIN_WINDOWS, RESPONSE_HEAD_BYTES, RESPONSE_HEADERS};
 use crate::stream::Stream;
 use crate::tls::Offer;
 
@@ -151,8 +151,8 @@ async fn dial(
 async fn handshake(stream: Stream, h2: bool) -> hyper::Result<(Sender, Option<Arc<AtomicUsize>>)> {
     if h2 {
         let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(WINDOWS.0)
-            .initial_connection_window_size(WINDOWS.1)
+            .initial_stream_window_size(ORIGIN_WINDOWS.0)
+            .initial_connection_window_size(ORIGIN_WINDOWS.1)
             .max_header_list_size(RESPONSE_HEAD_BYTES as u32)
             .handshake(TokioIo::new(stream))
             .await?;

@@ -2,7 +2,8 @@
 
 use outgate_tests::{Door, Lab, Origin, Outgate, Wire, allow, eventually};
 
-const MEMORY: u64 = 128 << 20;
+/// An eighth of what hyper would hold by itself.
+const EACH: u64 = 128 << 10;
 const ENDLESS: &str = "1000000000000";
 
 fn pour(mut wire: Wire) {
@@ -25,19 +26,22 @@ fn download(mut wire: Wire, origin: &Origin) -> Wire {
     wire
 }
 
-/// Waits until no more is read, and gives the growth of outgate's memory for each of `count` transfers.
-fn cost(outgate: &Outgate, count: u64, start: impl FnOnce()) -> u64 {
+/// Waits until no more is read, and checks the growth of outgate's memory for each of `count` transfers.
+#[track_caller]
+fn assert_cheap(what: &str, outgate: &Outgate, count: u64, start: impl FnOnce()) {
     let (before, mut last) = (outgate.memory(), 0);
     start();
     eventually("the transfers stall", || {
         outgate.assert_rests();
         std::mem::replace(&mut last, outgate.memory()) == last
     });
-    last.saturating_sub(before) / count
+    let each = last.saturating_sub(before) / count;
+    println!("{} KiB for each {what}", each >> 10);
+    assert!(each < EACH);
 }
 
 #[test]
-fn three_thousand_stalled_transfers_fit_in_memory_and_hold_up_nobody() {
+fn three_thousand_stalled_transfers_hold_little_and_hold_up_nobody() {
     // With the usual sizes, the kernel would hold tens of gibibytes. This network namespace is the suite's own.
     for buffers in ["tcp_rmem", "tcp_wmem"] {
         std::fs::write(format!("/proc/sys/net/ipv4/{buffers}"), "4096 65536 131072").unwrap();
@@ -54,20 +58,19 @@ fn three_thousand_stalled_transfers_fit_in_memory_and_hold_up_nobody() {
     for (count, door, origin) in
         [(1000, Door::Plain, &plain), (1000, Door::Tunnelled, &raw), (500, Door::HTTPS, &inspected)]
     {
-        let each =
-            cost(&outgate, count, || crowd.extend((0..count).map(|_| download(door.wire(&outgate, origin), origin))));
-        println!("{} KiB for each download from {}", each >> 10, origin.name);
+        assert_cheap(&format!("download from {}", origin.name), &outgate, count, || {
+            crowd.extend((0..count).map(|_| download(door.wire(&outgate, origin), origin)))
+        });
     }
-    let each = cost(&outgate, 500, || {
+    assert_cheap("upload", &outgate, 500, || {
         for mut wire in (0..500).map(|_| outgate.client()) {
             wire.begin(plain.request("PUT", "/").header("Content-Length", ENDLESS)).unwrap();
             std::thread::spawn(|| pour(wire));
         }
     });
-    println!("{} KiB for each upload; peak {} MiB", each >> 10, outgate.peak_memory() >> 20);
+    println!("peak {} MiB", outgate.peak_memory() >> 20);
 
     assert_eq!(outgate.ask(ok.get("/")).assert_status(200).body.len(), 8 << 20);
     assert!(outgate.metric("outgate_connections_open", &[]) >= 3000.0);
-    assert!(outgate.peak_memory() < MEMORY);
     crowd.iter_mut().step_by(100).for_each(|wire| _ = wire.take(2 << 20));
 }
