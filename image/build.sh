@@ -13,11 +13,7 @@ command -v buildah >/dev/null || { echo "build.sh: buildah is missing; tests/ins
 binary=${OUTGATE:-$target/release/outgate}
 if [ -z "${OUTGATE:-}" ]; then
     # Linked statically, it takes only the parts of the C library that it uses.
-    flags=(-C target-feature=+crt-static)
-    # Packed relocations save another half megabyte, where the C library can read them.
-    glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null || echo 2.0)
-    [ "$(cut -d. -f2 <<<"$glibc")" -lt 36 ] || flags+=(-C 'link-arg=-Wl,-z,pack-relative-relocs')
-    (cd "$source" && cargo rustc --locked --release -p outgate --bin outgate -- "${flags[@]}")
+    (cd "$source" && cargo rustc --locked --release -p outgate --bin outgate -- -C target-feature=+crt-static)
 fi
 archive=${1:-$target/outgate-image.tar}
 name=${2:-localhost/$("$binary" --version | tr ' ' :)}

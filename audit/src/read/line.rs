@@ -12,6 +12,9 @@ use crate::{Event, FORMAT_VERSION};
 /// How every line that outgate writes begins.
 const OPENING: &[u8] = b"{\"v\":";
 
+/// Enough of that beginning to be found nowhere else in a line.
+pub(super) const FIRST_FIELDS: &[u8] = b"{\"v\":1,\"time\":";
+
 pub struct Line<'a> {
     /// Without a byte-order mark or space at its end.
     pub text: &'a [u8],

@@ -58,13 +58,21 @@ pub struct Reader<'a> {
     line: Vec<u8>,
     /// containerd splits a long line, and marks all parts but the last.
     parts: Vec<u8>,
+    /// A line that was read to learn that the parts before it will never be finished.
+    ahead: Option<Vec<u8>>,
     pub skipped: Skipped,
 }
 
 impl<'a> Reader<'a> {
     /// Reads the first bytes, to tell gzip and UTF-16 from plain text.
     pub fn new(input: impl Read + 'a) -> io::Result<Self> {
-        Ok(Self { input: decode::text(input)?, line: Vec::new(), parts: Vec::new(), skipped: Skipped::default() })
+        Ok(Self {
+            input: decode::text(input)?,
+            line: Vec::new(),
+            parts: Vec::new(),
+            ahead: None,
+            skipped: Skipped::default(),
+        })
     }
 
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
@@ -93,7 +101,15 @@ impl<'a> Reader<'a> {
     /// A joined line keeps the prefix of its first part.
     fn join_parts(&mut self) -> io::Result<bool> {
         while self.fill()? {
-            match container_part(&self.line) {
+            let part = container_part(&self.line);
+            // A container that was killed leaves its last line unfinished, and the next event must not be joined to it.
+            if !self.parts.is_empty()
+                && part.map_or(self.line.as_slice(), |(_, text)| text).starts_with(line::FIRST_FIELDS)
+            {
+                self.ahead = Some(std::mem::take(&mut self.line));
+                break;
+            }
+            match part {
                 Some((true, _)) if self.parts.is_empty() => self.parts.clone_from(&self.line),
                 Some((continues, part)) if !self.parts.is_empty() => {
                     self.parts.extend_from_slice(part);
@@ -109,6 +125,10 @@ impl<'a> Reader<'a> {
     }
 
     fn fill(&mut self) -> io::Result<bool> {
+        if let Some(line) = self.ahead.take() {
+            self.line = line;
+            return Ok(true);
+        }
         self.line.clear();
         loop {
             let bytes = match self.input.fill_buf() {
@@ -143,5 +163,25 @@ fn container_part(line: &[u8]) -> Option<(bool, &[u8])> {
     match line.get(time..)?.strip_prefix(b" stdout ")? {
         [tag @ (b'P' | b'F'), b' ', text @ ..] => Some((*tag == b'P', text)),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_is_never_finished_neither_hides_the_next_event_nor_overtakes_it() {
+        let event =
+            |seq| format!(r#"{{"v":1,"time":"2030-01-01T00:00:00.000Z","seq":{seq},"run_id":"r","kind":"dns"}}"#);
+        let (whole, next) = (event(1), event(2));
+        for (part, expected) in [(&whole[..], &[1, 2][..]), (&whole[..30], &[2])] {
+            for prefix in ["", "2030 stdout F "] {
+                let log = format!("2030 stdout P {part}\n{prefix}{next}\n");
+                let mut reader = Reader::new(log.as_bytes()).unwrap();
+                let read: Vec<_> = std::iter::from_fn(|| reader.next_entry().unwrap()).map(|it| it.event.seq).collect();
+                assert_eq!(read, expected);
+            }
+        }
     }
 }
