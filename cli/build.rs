@@ -4,7 +4,7 @@
 //! resident. The linker puts the functions in `link-order.txt` side by side. `benches/run order` rewrites the list; a
 //! name that has gone stale is only not moved.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -34,19 +34,19 @@ fn main() -> io::Result<()> {
         return Ok(());
     }
     // Relocations are read at every start, and packed ones take half a megabyte less. glibc 2.36 learnt to read them.
-    let glibc = said(Command::new("getconf").arg("GNU_LIBC_VERSION"));
-    if glibc.strip_prefix("glibc 2.").and_then(|minor| minor.parse().ok()).is_some_and(|minor: u32| minor >= 36) {
+    let glibc = Command::new("getconf").arg("GNU_LIBC_VERSION").output().map(|said| said.stdout).unwrap_or_default();
+    let minor = String::from_utf8_lossy(&glibc).trim().strip_prefix("glibc 2.").and_then(|minor| minor.parse().ok());
+    if minor.is_some_and(|minor: u32| minor >= 36) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
-    // What Rust's own lld writes through a mapping stays cached in 2 MiB pieces, each mapped whole at its first touch.
-    let libraries = said(Command::new(variable("RUSTC")).args(["--print", "target-libdir"]));
-    if variable("TARGET") == "x86_64-unknown-linux-gnu" && Path::new(&libraries).join("../bin/gcc-ld/ld.lld").exists() {
-        println!("cargo::rustc-link-arg-bins=-Wl,--no-mmap-output-file");
+    // What lld writes through a mapping stays cached in 2 MiB pieces, each mapped whole at its first touch. GNU ld
+    // has no such option, so a trial link decides.
+    let (option, trial) = ("-Wl,--no-mmap-output-file", script.with_file_name("trial.rs"));
+    fs::write(&trial, "fn main() {}")?;
+    let mut link = Command::new(variable("RUSTC"));
+    link.arg(&trial).arg("-o").arg(trial.with_extension("")).arg(format!("-Clink-arg={option}"));
+    if link.output().is_ok_and(|output| output.status.success()) {
+        println!("cargo::rustc-link-arg-bins={option}");
     }
     Ok(())
-}
-
-/// Empty if the command cannot be run.
-fn said(command: &mut Command) -> String {
-    command.output().map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()).unwrap_or_default()
 }

@@ -113,11 +113,20 @@ impl Resolver {
             // Like a CNAME's target, it needs no allow rule and is subject to deny rules, now and on each use.
             if is_denied(&alias) {
                 denied.get_or_insert(alias);
-            } else if let Some(mut answer) =
-                Some(self.follow(longer, record_type).await?).filter(|answer| answer.exists)
-            {
-                answer.aliases.push(alias);
-                return Ok(answer);
+                continue;
+            }
+            match self.follow(longer, record_type).await {
+                Ok(mut answer) if answer.exists => {
+                    answer.aliases.push(alias);
+                    return Ok(answer);
+                }
+                Ok(_) => {}
+                // A later suffix could be another service of the same name, but the name itself is still worth asking.
+                Err(failure) if as_given.is_none() => {
+                    let bare = self.follow(absolute, record_type).await.ok();
+                    return bare.filter(|bare| !bare.addresses.is_empty() || !bare.others.is_empty()).ok_or(failure);
+                }
+                Err(failure) => return Err(failure),
             }
         }
         match (denied, as_given) {

@@ -23,7 +23,7 @@ impl System {
         let settings = match copies {
             #[cfg(target_os = "linux")]
             Some(folder) => {
-                system.hosts.read_hosts_conf(kept(folder, "hosts")?.as_slice())?;
+                system.hosts.read_hosts_conf(kept(folder, "hosts")?.as_bytes())?;
                 system_conf::parse_resolv_conf(kept(folder, "resolv.conf")?)
             }
             #[cfg(not(target_os = "linux"))]
@@ -46,13 +46,16 @@ impl System {
 
 /// The copy of a file in /etc, which is made now if there is none.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux keeps its settings in these files"))]
-fn kept(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
+fn kept(folder: &Path, name: &str) -> io::Result<String> {
     let copy = folder.join(name);
     if !copy.try_exists()? {
         let unfinished = copy.with_added_extension("new");
         fs::create_dir_all(folder)?;
-        fs::write(&unfinished, fs::read(Path::new("/etc").join(name)).unwrap_or_default())?;
+        match fs::read(Path::new("/etc").join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => fs::write(&unfinished, "")?,
+            content => fs::write(&unfinished, content?)?,
+        }
         fs::rename(unfinished, &copy)?;
     }
-    fs::read(copy)
+    Ok(String::from_utf8_lossy(&fs::read(copy)?).into_owned())
 }

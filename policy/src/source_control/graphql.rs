@@ -27,14 +27,14 @@ const OUTWARD: &[&str] = &[
     "organization", "owner", "parent", "projectCards", "projectItems", "repository", "requestedReviewer", "subIssues",
     "user", "users",
 ];
-/// Fields that may be followed out there, as they lead to one neighbour and not to a choice of them.
+/// Fields that may be followed out there, as long as no argument makes a choice among their targets.
 #[rustfmt::skip]
 const ONWARD: &[&str] = &[
-    "column", "defaultBranchRef", "edges", "fieldValueByName", "node", "nodes", "organization", "owner", "pageInfo",
-    "project", "user",
+    "column", "defaultBranchRef", "edges", "node", "nodes", "organization", "owner", "pageInfo", "project", "repository",
+    "user",
 ];
 /// Plain values that hold a whole text.
-const TEXTS: &[&str] = &["body", "bodyHTML", "bodyText", "note", "readme"];
+const TEXTS: &[&str] = &["body", "bodyHTML", "bodyText", "note", "readme", "text"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
@@ -112,7 +112,9 @@ fn step(from: Place, field: &str, arguments: &[Token<'_>], is_leaf: bool, is_our
         _ if is_leaf => Some(from),
         (Place::Inside, _) if INWARD.contains(&field) => Some(Place::Inside),
         (Place::Inside, _) if OUTWARD.contains(&field) => Some(Place::Outside),
-        (Place::Outside, _) if ONWARD.contains(&field) || (field == "repository" && arguments.is_empty()) => Some(from),
+        (Place::Outside, _) if (ONWARD.contains(&field) && arguments.is_empty()) || field == "fieldValueByName" => {
+            Some(from)
+        }
         _ => None,
     }
 }

@@ -212,6 +212,7 @@ fn graphql_reads_only_the_repository_and_mutates_only_when_listed() {
         r#"query($x: String = "vault") { repository(owner: $o, name: $x) { id } }"#,
         "{ repository: node(id: 1) { id } }",
         "{ ... on Query { search(query: $o) { nodes { id } } } }",
+        "{ viewer { organization(login: $other) { name } } }",
         "{ viewer { repositories { nodes { name } } } }",
         "{ repository(owner: $o, name: $n) { ...f } } fragment f on R { owner { repository(name: $other) { id } } }",
         "{ repository(owner: $o, name: $n) { parent { object(expression: $o) { id } } } }",

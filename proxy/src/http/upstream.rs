@@ -35,7 +35,7 @@ pub(super) struct Multiplexed {
     /// Locked while dialling, so that a burst of streams opens one connection.
     connections: tokio::sync::Mutex<Vec<Connection>>,
     /// The last dial that failed, and when. The streams that were waiting for it do not each try again in turn.
-    failed: Mutex<Option<(Instant, Failure)>>,
+    failed: Mutex<Option<(Key, Instant, Failure)>>,
     origin_is_http1: AtomicBool,
 }
 
@@ -94,16 +94,18 @@ async fn obtain(
         if let Some(connection) = fitting.and_then(Connection::share) {
             return Ok((connection, true));
         }
-        if let Some((_, failure)) = multiplexed.failed.lock().clone().filter(|(when, _)| *when > asked) {
+        let failed = multiplexed.failed.lock().clone();
+        if let Some((.., failure)) = failed.filter(|(target, when, _)| *target == key && *when > asked) {
             return Err(permit.fail(failure));
         }
     }
     let (connection, reused) = match session.proxy.pool.take(&key, permit, h2_client) {
         Some(connection) => (connection, true),
         None => {
-            let note =
-                |refusal: &Refusal| *multiplexed.failed.lock() = refusal.failure().map(|it| (Instant::now(), it));
-            (dial(session, permit, wire, key, h2_client).await.inspect_err(note)?, false)
+            let note = |refusal: &Refusal| {
+                *multiplexed.failed.lock() = refusal.failure().map(|it| (key.clone(), Instant::now(), it))
+            };
+            (dial(session, permit, wire, key.clone(), h2_client).await.inspect_err(note)?, false)
         }
     };
     if let Some(shared) = &mut shared {
@@ -170,7 +172,6 @@ async fn handshake(stream: Stream, h2: bool) -> hyper::Result<(Sender, Option<Ar
         .preserve_header_case(true)
         .title_case_headers(true)
         .allow_spaces_after_header_name_in_responses(true)
-        .ignore_invalid_headers_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .max_header_size(RESPONSE_HEAD_BYTES)
         .max_headers(RESPONSE_HEADERS)

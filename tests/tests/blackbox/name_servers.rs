@@ -67,7 +67,7 @@ fn a_name_server_that_does_not_know_edns_is_asked_without_it() {
 #[cfg(target_os = "linux")]
 fn a_captured_connection_to_an_address_in_the_hosts_file_is_known_by_that_name() {
     let lab = Lab::new();
-    lab.write("copies/hosts", "127.0.0.1 db.test\n");
+    lab.write("copies/hosts", b"127.0.0.1 db.test # caf\xe9\n");
     lab.write("copies/resolv.conf", "");
     let launch = lab.launch("version: 1\n").without("--resolver").flag("--resolver-copies", "copies");
     let outgate = launch.flag("--transparent-listen", "127.0.0.1:0").start();

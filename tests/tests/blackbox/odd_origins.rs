@@ -9,7 +9,6 @@ fn responses_that_ordinary_clients_take_pass_in_either_version() {
         ("200 OK\r\nContent-Length: 5\r\nContent-Length: 5\r\n\r\nhello".to_owned(), "hello"),
         ("200 OK\r\nContent-Length: 5, 5\r\n\r\nhello".to_owned(), "hello"),
         ("204 No Content\r\nContent-Length: 5\r\n\r\n".to_owned(), ""),
-        ("200 OK\r\nX Bad: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), "hello"),
         (format!("200 OK\r\n{many}Content-Length: 5\r\n\r\nhello"), "hello"),
         // It ends with the connection, and with no close_notify.
         ("200 OK\r\n\r\nhello".to_owned(), "hello"),
@@ -67,4 +66,16 @@ fn a_request_may_have_many_headers_but_not_any_number() {
 
     outgate.ask(with(95)).assert_status(204);
     outgate.ask(with(105)).assert_status(431);
+}
+
+#[test]
+fn a_header_line_that_cannot_be_read_is_not_skipped_as_it_may_frame_the_body() {
+    let lab = Lab::new();
+    let origin = lab.http("ok.test");
+    origin.on_wire(|mut wire| {
+        _ = wire.request().map(|_| wire.send("HTTP/1.1 200 OK\r\nContent-Length: 50\x7f\r\n\r\nhello"))
+    });
+    let outgate = lab.serve(&allow(&[origin.rule("")]));
+
+    outgate.ask(origin.get("/")).assert_status(502);
 }

@@ -88,20 +88,22 @@ fn the_search_list_completes_short_names_and_gets_round_no_deny_rule() {
     let lab = Lab::new();
     let (resolver, origin) = (cluster_resolver(&lab), host(&lab, "ok.test", 80));
     origin.on(|_| outgate_tests::Response::ok(""));
-    for name in ["app.b.test", "db.prod.b.test", "vault.a.test"] {
+    for name in ["app.b.test", "db.prod.b.test", "vault.a.test", "bare"] {
         resolver.add(name, &[&origin.address.ip().to_string()]);
     }
     // A top-level domain exists, and has no address.
     resolver.add("app", &[]);
-    let rules =
-        ["app", "db.prod", "vault"].map(|name| format!("{{host: {name}, ports: [80], addresses: [127.0.0.0/8]}}"));
+    resolver.set("bare.a.test", Answer::Code(hickory_proto::op::ResponseCode::ServFail));
+    let rules = ["app", "db.prod", "vault", "bare"]
+        .map(|name| format!("{{host: {name}, ports: [80], addresses: [127.0.0.0/8]}}"));
     let outgate = sidecar(&lab, &(allow(&rules) + "  deny: [{host: vault.a.test}]\n"));
 
     outgate.ask(Request::get("http://app/")).assert_status(200);
     outgate.ask(Request::get("http://db.prod/")).assert_status(200);
+    outgate.ask(Request::get("http://bare/")).assert_status(200);
     outgate.ask(Request::get("http://vault/")).assert_denied("denied_by_rule");
 
-    assert_eq!(origin.seen().len(), 2);
+    assert_eq!(origin.seen().len(), 3);
     assert!(!resolver.names().iter().any(|name| name == "vault.a.test" || name == "app"));
 }
 
