@@ -26,7 +26,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         (Some(Hello::Tls { server_name }), Some(theirs)) => {
             // rustls treats an address in the name's place as no name.
             let ours = server_name.filter(|name| DnsName::try_from(name.as_str()).is_ok());
-            assert_eq!(ours.map(|name| name.to_ascii_lowercase()), theirs.map(|name| name.to_ascii_lowercase()));
+            // It drops a final dot at once, and we do when the name is judged.
+            let judged = |name: String| name.strip_suffix('.').unwrap_or(&name).to_ascii_lowercase();
+            assert_eq!(ours.map(judged), theirs.map(judged));
         }
         (Some(Hello::Http1 | Hello::Http2), Some(_)) => panic!("a ClientHello was taken for HTTP"),
         _ => {}
