@@ -52,8 +52,8 @@ pub const UNCLEARED_BYTES: usize = 1 << 20;
 pub const STREAMS: u32 = 256;
 /// An origin's HTTP/2 windows, for a stream and for a connection. Fifteen stalled streams leave room for others.
 pub const ORIGIN_WINDOWS: (u32, u32) = (2 << 20, 32 << 20);
-/// A client's. It is near, so smaller ones do not slow it.
-pub const CLIENT_WINDOWS: (u32, u32) = (256 << 10, 4 << 20);
+/// A client's. With smaller ones, a large git push hangs more often in libcurl 7.88.
+pub const CLIENT_WINDOWS: (u32, u32) = (2 << 20, 8 << 20);
 
 /// The silence after which the kernel probes an upstream HTTP connection.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
