@@ -8,7 +8,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use foldhash::HashMap;
 use ipnet::IpNet;
-use outgate_policy::Clients;
+use outgate_policy::{Clients, hex};
 
 use crate::client::Client;
 use crate::tenant::Tenant;
@@ -44,17 +44,11 @@ pub(crate) enum Shown {
 impl Shown {
     pub(crate) fn of(proof: Proof) -> Option<Arc<Self>> {
         match (proof.login, proof.certificate_names) {
-            (Some((_, password)), _) => Some(Self::password(password)),
+            (Some((_, password)), _) => Some(Self::Password(hex(digest(&SHA256, password)))),
             (None, []) => None,
             (None, names) => Some(Self::Certificate(names.iter().map(|name| folded_name(name)).collect())),
         }
         .map(Arc::new)
-    }
-
-    fn password(password: &[u8]) -> Self {
-        let digest = digest(&SHA256, password);
-        let nibbles = digest.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        Self::Password(nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect())
     }
 
     fn is_among(&self, clients: &Clients) -> bool {
@@ -111,18 +105,17 @@ impl Directory {
     }
 
     /// A login decides if there is one, then a certificate, then the narrowest source range.
-    pub(crate) fn find(&self, source: IpAddr, proof: Proof) -> Option<Arc<Tenant>> {
+    pub(crate) fn find(&self, source: IpAddr, user: Option<&str>, shown: Option<&Shown>) -> Option<Arc<Tenant>> {
         if self.everyone.is_some() {
             return self.everyone.clone();
         }
-        if let Some((user, password)) = proof.login {
+        if let (Some(user), Some(password)) = (user, shown) {
             let tenant = self.tenants.get(user).or_else(|| self.tenants.get(""))?;
-            let is_known = Shown::password(password).is_among(&tenant.policy().manifest().identity.clients);
+            let is_known = password.is_among(&tenant.policy().manifest().identity.clients);
             return is_known.then(|| Arc::clone(tenant));
         }
-        if !proof.certificate_names.is_empty() {
-            let mut owners =
-                proof.certificate_names.iter().filter_map(|name| self.certificates.get(&folded_name(name)));
+        if let Some(Shown::Certificate(names)) = shown {
+            let mut owners = names.iter().filter_map(|name| self.certificates.get(name));
             let first = owners.next()?.as_ref()?;
             let is_first = |owner: &Option<Arc<Tenant>>| owner.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, first));
             return owners.all(is_first).then(|| Arc::clone(first));

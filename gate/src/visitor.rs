@@ -72,7 +72,7 @@ impl Gate {
     /// The client at `address`, for a door with no connection and no login.
     pub fn identify(self: &Arc<Self>, address: SocketAddr, via: Via) -> Option<Client> {
         let address = canonical(address);
-        let tenant = self.directory.load().find(address.ip(), Proof::default())?;
+        let tenant = self.directory.load().find(address.ip(), None, None)?;
         Some(Client { gate: Arc::clone(self), tenant, address, via, shown: None })
     }
 
@@ -88,8 +88,8 @@ impl Gate {
 impl Visitor {
     /// `attempt` describes what the visitor asked for, and is called only to record a refusal.
     pub fn identify(&self, via: Via, proof: Proof, attempt: impl FnOnce() -> Event) -> Result<Client, Refusal> {
-        let gate = &self.gate;
-        let Some(tenant) = gate.directory.load().find(self.address.ip(), proof) else {
+        let (gate, user, shown) = (&self.gate, proof.login.map(|(user, _)| user), Shown::of(proof));
+        let Some(tenant) = gate.directory.load().find(self.address.ip(), user, shown.as_deref()) else {
             let event = Event { client: Some(self.address), via: Some(via), ..attempt() };
             return Err(gate.refuse(Reason::UnknownClient.into(), event));
         };
@@ -97,7 +97,7 @@ impl Visitor {
             let mut place = self.place.lock();
             place.is_of(&tenant) || gate.seats.shares.lock().seat(&mut place, &tenant, gate.settings.connections)
         };
-        let client = Client { gate: Arc::clone(gate), tenant, address: self.address, via, shown: Shown::of(proof) };
+        let client = Client { gate: Arc::clone(gate), tenant, address: self.address, via, shown };
         if has_seat {
             return Ok(client);
         }

@@ -96,6 +96,6 @@ impl Collector {
         while let count @ 1.. = file.read(&mut chunk)? {
             digest.update(chunk.get(..count).unwrap_or_default());
         }
-        Ok((digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect(), size - file.limit()))
+        Ok((outgate_policy::hex(digest.finish()), size - file.limit()))
     }
 }

@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use aws_lc_rs::digest::{Context, Digest, SHA256};
+use aws_lc_rs::digest::{Context, SHA256};
 use http::HeaderMap;
 use outgate_audit::Event;
-use outgate_policy::{Push, Reason, Wire};
+use outgate_policy::{Push, Reason, Wire, hex};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
@@ -162,8 +162,4 @@ impl Payload<'_> {
         hash.update(format!("\n{}\n", self.body.sha256).as_bytes());
         hex(hash.finish())
     }
-}
-
-fn hex(digest: Digest) -> String {
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

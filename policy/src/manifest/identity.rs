@@ -75,8 +75,7 @@ impl Credential {
 
     /// The placeholder that these random bytes make.
     pub fn placeholder(random: &[u8]) -> String {
-        let digits = random.iter().take(Self::PLACEHOLDER_BYTES).map(|byte| format!("{byte:02x}"));
-        [Self::PLACEHOLDER_START.to_owned()].into_iter().chain(digits).collect()
+        Self::PLACEHOLDER_START.to_owned() + &crate::hex(random.get(..Self::PLACEHOLDER_BYTES).unwrap_or(random))
     }
 
     pub fn is_placeholder(text: &str) -> bool {

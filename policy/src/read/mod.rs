@@ -86,7 +86,7 @@ impl Reader<'_, '_> {
 
     fn sections(&mut self, top: &Fields<'_>, origin: Origin<'_>) {
         top.require("version", |text| match text {
-            "1" | "1.0" => Ok(1),
+            "1" | "1.0" => Ok(()),
             _ => Err(Problem::new(format!("this outgate does not know version {text}"))
                 .help("write `version: 1`, or upgrade outgate")),
         });

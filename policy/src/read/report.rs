@@ -80,7 +80,7 @@ impl Report {
             [only] => *only,
             all => digest(&SHA256, &all.iter().flat_map(|each| each.as_ref()).copied().collect::<Vec<u8>>()),
         };
-        whole.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        crate::hex(whole)
     }
 
     pub(crate) fn hide_lines(&self) -> Hidden<'_> {

@@ -99,7 +99,7 @@ fn is_among(name: &HeaderName, names: &[impl AsRef<str>]) -> bool {
         .any(|other| other.len() == name.len() && name.bytes().map(plain).eq(other.bytes().map(plain)))
 }
 
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+pub(super) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).map(str::trim).filter(|token| !token.is_empty())
 }

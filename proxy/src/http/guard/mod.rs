@@ -135,8 +135,7 @@ fn takes_gzip(headers: &HeaderMap) -> bool {
         let is_declined = weight.split_once('=').is_some_and(|(_, weight)| weight.trim().parse() == Ok(0.0));
         name.trim().eq_ignore_ascii_case("gzip") && !is_declined
     };
-    let offers = headers.get_all(ACCEPT_ENCODING).iter().filter_map(|value| value.to_str().ok());
-    offers.flat_map(|value| value.split(',')).any(is_gzip)
+    super::headers::tokens(headers, ACCEPT_ENCODING).any(is_gzip)
 }
 
 /// Narrows the codings on offer to those that can be undone. A range of a compressed stream cannot.
